@@ -1,0 +1,32 @@
+// Package trust makes HTTP transports that trust an operator's own certificate authorities.
+package trust
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"net/http"
+	"time"
+)
+
+// Transport trusts the system's authorities and those in the PEM bundles. Like
+// the default transport, it honours the process's proxy settings.
+func Transport(bundles ...[]byte) *http.Transport {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if extra := bytes.TrimSpace(bytes.Join(bundles, []byte("\n"))); len(extra) > 0 {
+		var err error
+		if config.RootCAs, err = x509.SystemCertPool(); err != nil {
+			config.RootCAs = x509.NewCertPool()
+		}
+		config.RootCAs.AppendCertsFromPEM(extra)
+	}
+	return &http.Transport{
+		Proxy:                 http.ProxyFromEnvironment,
+		TLSClientConfig:       config,
+		ForceAttemptHTTP2:     true,
+		MaxIdleConnsPerHost:   16,
+		IdleConnTimeout:       30 * time.Second,
+		TLSHandshakeTimeout:   30 * time.Second,
+		ResponseHeaderTimeout: 5 * time.Minute,
+	}
+}

@@ -1,0 +1,80 @@
+package sandbox
+
+import (
+	"context"
+	"io"
+	"time"
+)
+
+// Driver creates isolated machines: local processes, containers or remote VMs.
+// Package sandboxtest checks an implementation.
+type Driver interface {
+	// Open creates a machine with an empty workspace and an empty home. The
+	// context bounds the creation only. Open may be called concurrently.
+	Open(ctx context.Context, spec Spec) (Machine, error)
+}
+
+// Spec describes a sandbox.
+type Spec struct {
+	// Name names the sandbox in errors: the one called "work" is created in step
+	// "work_sandbox" and removed in step "work_sandbox_teardown".
+	Name string
+	// Tools are the programs that must be on PATH, such as "git" or "npm".
+	// sh, cat and tar always are.
+	Tools []string
+	// Lifetime is the run-wide deadline over all commands, counted from
+	// creation. Zero means 30 minutes.
+	Lifetime time.Duration
+}
+
+// Machine is one sandbox as its driver provides it. Its workspace and home
+// directory last until Close. Files travel over the standard streams of Exec, so
+// they are read and written with the sandbox's rights, never the driver's.
+type Machine interface {
+	// Exec runs a process to its end, and may be called concurrently. A non-zero
+	// exit is not an error; not knowing how the process ended is. When ctx ends,
+	// Exec ends the process and all its descendants, and returns an error.
+	Exec(ctx context.Context, p Process) (Exit, error)
+	// Close destroys the machine and all that it holds. It is called once, when
+	// no Exec is running.
+	Close(ctx context.Context) error
+}
+
+// Process is one program for a [Machine] to run.
+type Process struct {
+	// Args is the program and its arguments. No shell interprets them.
+	Args []string
+	// Dir is the working directory, relative to the workspace.
+	Dir string
+	// Env and Secrets are the environment. The driver adds PATH, HOME and what
+	// its network needs, and nothing from the worker. It keeps Secrets out of
+	// command lines, logs and later processes.
+	Env     map[string]string
+	Secrets map[string]Secret
+	// Stdin may be nil, for no input. An error from it fails the Exec.
+	Stdin io.Reader
+	// Stdout and Stderr are never nil, and are not written to after Exec returns.
+	Stdout, Stderr io.Writer
+	// Network is all that the process can reach.
+	Network Network
+}
+
+// Exit is how a process ended.
+type Exit struct {
+	// Code is the exit status; 128+n after signal n.
+	Code int
+	// Blocked names the hosts that the process was denied, if the driver can tell.
+	Blocked []string
+}
+
+// Network is an allow-list. The zero Network allows nothing.
+type Network struct {
+	// Hosts may be sent anything. Each is "name" (ports 80 and 443) or
+	// "name:port"; a name may be "*.suffix".
+	Hosts []string
+	// Registries are the URLs of package registries. Their hosts may be read
+	// from, and so may the storage hosts that they redirect to.
+	Registries []string
+	// CA holds PEM certificates to trust besides the system's.
+	CA []byte
+}

@@ -1,0 +1,8 @@
+//go:build !linux
+
+package local
+
+import "syscall"
+
+// processAttributes lets the package build on other systems, where Open refuses.
+func processAttributes(bool) *syscall.SysProcAttr { return nil }
