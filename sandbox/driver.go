@@ -66,15 +66,3 @@ type Exit struct {
 	// Blocked names the hosts that the process was denied, if the driver can tell.
 	Blocked []string
 }
-
-// Network is an allow-list. The zero Network allows nothing.
-type Network struct {
-	// Hosts may be sent anything. Each is "name" (ports 80 and 443) or
-	// "name:port"; a name may be "*.suffix".
-	Hosts []string
-	// Registries are the URLs of package registries. Their hosts may be read
-	// from, and so may the storage hosts that they redirect to.
-	Registries []string
-	// CA holds PEM certificates to trust besides the system's.
-	CA []byte
-}

@@ -28,15 +28,13 @@ func (e *PhaseError) Unwrap() error { return e.Err }
 // ExitError is a command that ran and failed, as opposed to a broken sandbox.
 type ExitError struct {
 	Exit
-	// Program is the command's first argument.
-	Program string
 	// Detail is the end of its output, masked and free of control characters.
 	Detail string
 }
 
 // Error gives the exit code, any blocked hosts and the detail.
 func (e *ExitError) Error() string {
-	text := fmt.Sprintf("%s exited with code %d", e.Program, e.Code)
+	text := fmt.Sprintf("exited with code %d", e.Code)
 	if len(e.Blocked) > 0 {
 		text += " after the sandbox blocked " + strings.Join(e.Blocked, ", ") + " (not on the allow-list)"
 	}

@@ -26,5 +26,5 @@ func Example() {
 		return err
 	})
 	fmt.Println(err)
-	// Output: greet phase: sh exited with code 3: the key is [redacted]
+	// Output: greet phase: exited with code 3: the key is [redacted]
 }

@@ -73,7 +73,7 @@ func (s *Sandbox) Run(ctx context.Context, cmd Command) (Output, error) {
 		return Output{}, s.fail(ctx, cmd.Step, err)
 	}
 	defer s.running.Done()
-	if err := cmp.Or(ctx.Err(), cmd.validate(secrets)); err != nil {
+	if err := cmp.Or(ctx.Err(), cmd.validate(secrets), cmd.Network.Validate()); err != nil {
 		return Output{}, s.fail(ctx, cmd.Step, err)
 	}
 
@@ -98,7 +98,7 @@ func (s *Sandbox) Run(ctx context.Context, cmd Command) (Output, error) {
 	exit, err := s.machine.Exec(ctx, process)
 	output := out.finish()
 	if err = cmp.Or(data.err, err); err == nil && exit.Code != 0 {
-		err = &ExitError{Exit: exit, Program: cmd.Args[0], Detail: detail(secrets, output.Text)}
+		err = &ExitError{Exit: exit, Detail: detail(secrets, output.Text)}
 	}
 	s.log.DebugContext(ctx, "ran a command", "step", cmd.Step, "program", cmd.Args[0], "took", time.Since(start), "ok", err == nil)
 	if err != nil {

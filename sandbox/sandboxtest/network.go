@@ -22,12 +22,12 @@ func RunNetwork(t *testing.T, driver sandbox.Driver) {
 			registry := newSite(t, start, other)
 			hosts := sandbox.Network{Hosts: []string{allowed.host}, CA: allowed.ca}
 
-			_ = b.fails(visit(allowed, sandbox.Network{}), "git exited")
+			_ = b.fails(visit(allowed, sandbox.Network{}), "exited with code 128")
 			b.expect(visit(allowed, hosts), siteContent)
 			_ = b.fails(visit(other, hosts), "blocked "+other.host)
 			direct := visit(other, hosts)
 			direct.Env = map[string]string{"no_proxy": "*"}
-			_ = b.fails(direct, "git exited")
+			_ = b.fails(direct, "exited with code 128")
 
 			registries := sandbox.Network{Registries: []string{registry.url}, CA: registry.ca}
 			_ = b.fails(visit(other, registries), "blocked "+other.host)
@@ -38,7 +38,7 @@ func RunNetwork(t *testing.T, driver sandbox.Driver) {
 			b.expect(visit(registry, registries), siteContent)
 
 			before := allowed.visits.Load()
-			_ = b.fails(visit(allowed, sandbox.Network{}), "git exited")
+			_ = b.fails(visit(allowed, sandbox.Network{}), "exited with code 128")
 			if allowed.visits.Load() != before {
 				t.Error("an earlier command's allow-list still holds")
 			}

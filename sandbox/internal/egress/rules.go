@@ -2,7 +2,6 @@ package egress
 
 import (
 	"cmp"
-	"fmt"
 	"net"
 	"net/netip"
 	"net/url"
@@ -52,6 +51,9 @@ type Rules struct {
 
 // Parse checks and parses an allow-list.
 func Parse(network sandbox.Network) (Rules, error) {
+	if err := network.Validate(); err != nil {
+		return Rules{}, err
+	}
 	rules := Rules{registries: map[endpoint]string{}, ca: string(network.CA)}
 	for _, entry := range network.Hosts {
 		host, port, err := net.SplitHostPort(entry)
@@ -60,23 +62,16 @@ func Parse(network sandbox.Network) (Rules, error) {
 			host, ports = strings.Trim(entry, "[]"), []string{"80", "443"}
 		}
 		for _, port := range ports {
-			e, ok := newEndpoint(host, port)
-			if !ok {
-				return Rules{}, fmt.Errorf("allowed host %q is not a name, name:port or *.suffix", entry)
+			if e, ok := newEndpoint(host, port); ok {
+				rules.hosts = append(rules.hosts, e)
 			}
-			rules.hosts = append(rules.hosts, e)
 		}
 	}
-	for i, entry := range network.Registries {
-		u, err := url.Parse(entry)
-		if err != nil {
-			u = &url.URL{}
+	for _, entry := range network.Registries {
+		u, _ := url.Parse(entry)
+		if e, ok := endpointOf(u); ok {
+			rules.registries[e] = u.Scheme
 		}
-		e, ok := endpointOf(u)
-		if !ok {
-			return Rules{}, fmt.Errorf("allowed registry %d is not an http or https URL", i+1)
-		}
-		rules.registries[e] = u.Scheme
 	}
 	return rules, nil
 }

@@ -1,0 +1,59 @@
+// Cofferdam turns findings of vulnerable dependencies into proved, least-change
+// fixes on branches. Run it with --help for its commands.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cofferdam/cofferdam/internal/plaintext"
+)
+
+// errFailed ends a command that has already shown what failed. Any other error
+// means bad usage or input, and that nothing was done.
+var errFailed = errors.New("something failed")
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	// The first signal tears the sandboxes down; a second ends the program at once.
+	context.AfterFunc(ctx, stop)
+	switch err := rootCommand().ExecuteContext(ctx); {
+	case errors.Is(err, errFailed):
+		os.Exit(1)
+	case err != nil:
+		fmt.Fprintln(os.Stderr, "cofferdam:", plaintext.Clean(err.Error()))
+		os.Exit(2)
+	}
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "cofferdam",
+		Short: "Turn findings of vulnerable dependencies into proved, least-change fixes",
+		Long: `Cofferdam turns findings of vulnerable dependencies into proved, least-change fixes.
+
+Exit status: 0 if nothing failed, 1 if something failed or is partial,
+2 for bad usage or input, when nothing was done.`,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	root.AddCommand(fixCommand(), findingsCommand(), doctorCommand(), &cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			info, _ := debug.ReadBuildInfo()
+			return show(cmd, fmt.Sprintf("cofferdam %s (%s)\n", cmp.Or(info.Main.Version, "(devel)"), info.GoVersion))
+		},
+	})
+	return root
+}

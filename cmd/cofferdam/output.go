@@ -1,0 +1,95 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cofferdam/cofferdam/internal/plaintext"
+	"github.com/cofferdam/cofferdam/remediation"
+)
+
+// show prints text that may hold a repository's own, without letting it drive the terminal.
+func show(cmd *cobra.Command, text string) error {
+	_, err := io.WriteString(cmd.OutOrStdout(), plaintext.Clean(text))
+	return lostOutput(cmd, err)
+}
+
+func showJSON(cmd *cobra.Command, value any) error {
+	encoder := json.NewEncoder(cmd.OutOrStdout())
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return lostOutput(cmd, encoder.Encode(value))
+}
+
+// lostOutput makes a failed write a failure, and not bad usage: work may have been done.
+func lostOutput(cmd *cobra.Command, err error) error {
+	if err == nil {
+		return nil
+	}
+	cmd.PrintErrln("cofferdam:", err)
+	return errFailed
+}
+
+// report words results for people.
+func report(results []remediation.Result, dryRun bool) string {
+	if len(results) == 0 {
+		return "No findings, so nothing to fix.\n"
+	}
+	var out strings.Builder
+	counts := map[remediation.Status]int{}
+	var seen []remediation.Status
+	for i, r := range results {
+		if results[0].Repo != results[len(results)-1].Repo && (i == 0 || r.Repo != results[i-1].Repo) {
+			fmt.Fprintf(&out, "\n%s\n", r.Repo)
+		}
+		out.WriteString("\n" + describe(r, dryRun))
+		if counts[r.Status]++; !slices.Contains(seen, r.Status) {
+			seen = append(seen, r.Status)
+		}
+	}
+	var totals []string
+	for _, status := range seen {
+		totals = append(totals, fmt.Sprintf("%d %s", counts[status], spaced(status)))
+	}
+	summary := strings.Join(totals, ", ") + "."
+	if dryRun {
+		summary += " This was a dry run: nothing was pushed."
+	}
+	return out.String() + "\n" + summary + "\n"
+}
+
+func describe(r remediation.Result, dryRun bool) string {
+	const margin = "              "
+	versions := strings.Join(r.VersionsBefore, ", ")
+	if len(r.Changes) > 0 {
+		versions += fmt.Sprintf(" -> %s (%s)", cmp.Or(strings.Join(r.VersionsAfter, ", "), "removed"), r.Strategy)
+	} else if r.Status == remediation.NotAffected && versions == "" {
+		versions = "is not installed"
+	}
+	lines := []string{strings.TrimSpace(fmt.Sprintf("%-*s%s %s %s", len(margin), spaced(r.Status), r.Ecosystem, r.Package, versions))}
+	if r.Branch != "" {
+		lines = append(lines, "branch "+r.Branch)
+	}
+	if dryRun {
+		for _, c := range r.Changes {
+			lines = append(lines, fmt.Sprintf("plan: %s: %s %s -> %s (%s)", c.File, c.Package, c.From, cmp.Or(c.To, "removed"), c.Strategy))
+		}
+	}
+	for _, note := range r.Notes {
+		lines = append(lines, "note: "+note)
+	}
+	lines = slices.DeleteFunc(append(lines, r.Detail, r.Error), func(line string) bool { return line == "" })
+	text := strings.ReplaceAll(strings.Join(lines, "\n"), "\n", "\n"+margin) + "\n"
+	if r.Diff != "" {
+		text += "\n" + r.Diff
+	}
+	return text
+}
+
+func spaced(status remediation.Status) string { return strings.ReplaceAll(string(status), "_", " ") }

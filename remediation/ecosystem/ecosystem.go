@@ -1,0 +1,122 @@
+// Package ecosystem is the contract between the fixer and a package manager.
+//
+// Implement [Driver] to add one. A driver reads and plans in the worker, runs
+// its package manager in a work sandbox, and checks the outcome in the worker
+// again, trusting nothing that the sandbox said.
+package ecosystem
+
+import (
+	"context"
+
+	"github.com/cofferdam/cofferdam/remediation/tree"
+	"github.com/cofferdam/cofferdam/sandbox"
+)
+
+// Driver is one package manager. Its methods are called concurrently.
+type Driver interface {
+	// Name is the ecosystem's name in findings.
+	Name() string
+	// Role says what the file at path is to this ecosystem.
+	Role(path string) Role
+	// Installed lists every copy of the vulnerable package, affected or not.
+	Installed(ctx context.Context, files tree.Tree, v Vulnerability) ([]Copy, error)
+	// Plan chooses the least change that moves the affected copies.
+	Plan(ctx context.Context, files tree.Tree, v Vulnerability) (Plan, error)
+	// Verify refuses a change that would make Installed lie about pkg: entries
+	// that differ from the registry's, new download sources, downgrades.
+	Verify(ctx context.Context, before, after tree.Tree, pkg string) (Evidence, error)
+}
+
+// Role is what a file is to an ecosystem.
+type Role int
+
+// The roles. A driver is given the content of manifests and configuration.
+const (
+	// Unrelated files are of no concern.
+	Unrelated Role = iota
+	// Manifest covers lockfiles too. A patch may not remove one.
+	Manifest
+	// Config is package-manager configuration. A patch may not touch it.
+	Config
+	// Vendored files are copies of packages.
+	Vendored
+)
+
+// Copy is one installed copy of a package.
+type Copy struct {
+	// File is the lockfile that records it.
+	File string
+	// Version is empty if it cannot be known. Such a copy counts as affected.
+	Version string
+}
+
+// Strategy is how a copy is moved.
+type Strategy string
+
+// The strategies, from the mildest to the most invasive.
+const (
+	// Lockfile changes no manifest: the ranges already allow the new version.
+	Lockfile Strategy = "lockfile"
+	// Direct raises the version in a manifest.
+	Direct Strategy = "direct"
+	// Parent raises a package that held the copy back.
+	Parent Strategy = "parent"
+	// Override forces a version that the parent did not ask for.
+	Override Strategy = "override"
+)
+
+// Change is one planned move.
+type Change struct {
+	// File is the lockfile that records the package.
+	File string `json:"file"`
+	// Package is the vulnerable package, or a parent of it.
+	Package string `json:"package"`
+	// From and To are versions. To is empty if the copy is no longer needed.
+	From     string   `json:"from"`
+	To       string   `json:"to"`
+	Strategy Strategy `json:"strategy"`
+}
+
+// Obstacle is why an affected copy cannot be moved.
+type Obstacle struct {
+	// Reason is a sentence for people, which names the file.
+	Reason string
+	// NoRelease says that no fixed release exists, so that nobody could do better.
+	NoRelease bool
+}
+
+// Plan is what a driver means to do.
+type Plan struct {
+	Changes   []Change
+	Obstacles []Obstacle
+	// Notes disclose what a reviewer should know, such as an override.
+	Notes []string
+
+	// Tools are the programs that Apply runs.
+	Tools []string
+	// Checkout asks for the whole source in the workspace; what Apply leaves
+	// changed there joins the patch. Otherwise the workspace starts empty.
+	Checkout bool
+	// Apply makes the changes, and returns any that it did not leave in a
+	// checkout. It is not called when there are none.
+	Apply func(ctx context.Context, w Workspace) (tree.Patch, error)
+}
+
+// Workspace is the work sandbox. All that comes out of it is untrusted.
+type Workspace interface {
+	// Run adds the step, the deadline and the operator's extra hosts to cmd, and runs it.
+	Run(ctx context.Context, cmd sandbox.Command) error
+	// Write creates or replaces files.
+	Write(ctx context.Context, files map[string][]byte) error
+	// Read returns a file.
+	Read(ctx context.Context, path string) ([]byte, error)
+}
+
+// Evidence is what [Driver.Verify] established.
+type Evidence struct {
+	// Vouched are changed files that hold only new versions, or the registry's
+	// own content. They pass the gate even in a protected directory.
+	Vouched []string
+	// Notes list what else moved with the package.
+	Notes []string
+}

@@ -1,0 +1,203 @@
+// Package gitrepo is everything that the fixer does with git.
+//
+// A [Repo] is a bare, shallow copy of a repository inside a trusted sandbox.
+// Nothing is ever checked out there, so no hook, filter or link of the
+// repository can act. [Repo.Checkout] and [Repo.Changes] are the work sandbox's side.
+package gitrepo
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cofferdam/cofferdam/remediation/tree"
+	"github.com/cofferdam/cofferdam/sandbox"
+)
+
+const (
+	fetchTimeout = 10 * time.Minute
+	pushTimeout  = 5 * time.Minute
+	maxManifests = 256 << 20
+	maxListing   = 256 << 20
+	maxPack      = 8 << 30
+	baseRef      = "refs/base"
+)
+
+// Origin is where a repository lives.
+type Origin interface {
+	// fetch fills the trusted sandbox's repository: the commit that revision
+	// names as baseRef, and the branches that match the patterns as themselves.
+	fetch(ctx context.Context, r *Repo, revision string, patterns []string) error
+	// push points branch at commit, provided that it still points at lease, or
+	// does not exist if lease is empty.
+	push(ctx context.Context, r *Repo, commit, branch, lease string) error
+}
+
+// Repo is a repository in a trusted sandbox, pinned to one commit.
+type Repo struct {
+	// Base is the pinned commit.
+	Base string
+	// Branches are the tips that were fetched with it, by branch name.
+	Branches map[string]Commit
+
+	box    *sandbox.Sandbox
+	origin Origin
+
+	packing sync.Mutex
+	pack    *os.File
+}
+
+// Fetch copies one revision of origin, and the tips of the branches that match
+// patterns, into box. The caller must close the Repo, and box after it.
+func Fetch(ctx context.Context, box *sandbox.Sandbox, origin Origin, revision string, patterns []string) (_ *Repo, err error) {
+	r := &Repo{box: box, origin: origin, Branches: map[string]Commit{}}
+	defer func() {
+		if err != nil {
+			r.Close()
+		}
+	}()
+	if err := origin.fetch(ctx, r, revision, patterns); err != nil {
+		return nil, err
+	}
+	tips, err := r.output(ctx, "fetch", nil, `git for-each-ref --format='%(objectname) %(refname)' | git cat-file --batch='%(objectname) %(objecttype) %(objectsize) %(rest)'`)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := parseBatch(tips)
+	for _, o := range objects {
+		if branch, ok := strings.CutPrefix(o.rest, "refs/heads/"); ok {
+			r.Branches[branch] = parseCommit(o)
+		} else if o.kind == "commit" {
+			r.Base = o.id
+		}
+	}
+	if err == nil && r.Base == "" {
+		err = fmt.Errorf("%s is not a commit", revision)
+	}
+	return r, err
+}
+
+// Close releases what the worker holds of the repository.
+func (r *Repo) Close() {
+	if r.pack != nil {
+		_ = r.pack.Close()
+	}
+}
+
+// Tree lists a commit's files, with the content of links and of those that load accepts.
+func (r *Repo) Tree(ctx context.Context, commit string, load func(path string) bool) (tree.Tree, error) {
+	listing, err := r.output(ctx, "fetch", nil, `git ls-tree -r -z "$1"`, commit)
+	if err != nil {
+		return nil, err
+	}
+	files := tree.Tree{}
+	var wanted []string
+	for entry := range strings.SplitSeq(string(listing), "\x00") {
+		head, path, _ := strings.Cut(entry, "\t")
+		if fields := strings.Fields(head); len(fields) == 3 {
+			file := tree.File{Mode: tree.Mode(fields[0]), ID: fields[2]}
+			if files[path] = file; file.Mode == tree.Symlink || file.IsRegular() && load(path) {
+				wanted = append(wanted, path)
+			}
+		}
+	}
+	return files, loadContents(ctx, r.box, "fetch", files, wanted, maxManifests)
+}
+
+// loadContents fills in the Data of files, by their IDs.
+func loadContents(ctx context.Context, box *sandbox.Sandbox, step string, files map[string]tree.File, paths []string, limit int64) error {
+	if len(paths) == 0 {
+		return nil
+	}
+	var ids, contents bytes.Buffer
+	for _, path := range paths {
+		ids.WriteString(files[path].ID + "\n")
+	}
+	cmd := command(step, `git cat-file --batch`)
+	cmd.Stdin, cmd.Data, cmd.MaxData = &ids, &contents, limit
+	if _, err := box.Run(ctx, cmd); err != nil {
+		return err
+	}
+	objects, err := parseBatch(contents.Bytes())
+	if err != nil || len(objects) != len(paths) {
+		return errMalformed
+	}
+	for i, path := range paths {
+		files[path] = tree.File{Mode: files[path].Mode, ID: files[path].ID, Data: objects[i].data}
+	}
+	return nil
+}
+
+// gitEnv keeps git from reading configuration, prompting or using other transports.
+var gitEnv = map[string]string{
+	"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.DevNull, "GIT_TERMINAL_PROMPT": "0",
+	"GIT_ALLOW_PROTOCOL": "http:https", "GIT_NO_REPLACE_OBJECTS": "1",
+}
+
+// command runs a constant script. Values reach it as arguments, never as text.
+func command(step, script string, args ...string) sandbox.Command {
+	timeout := fetchTimeout
+	if step == "push" {
+		timeout = pushTimeout
+	}
+	return sandbox.Command{
+		Step: step, Args: slices.Concat([]string{"sh", "-ec", script, "git"}, args),
+		Env: maps.Clone(gitEnv), Timeout: timeout,
+	}
+}
+
+// output runs a script in the trusted sandbox and returns its standard output.
+func (r *Repo) output(ctx context.Context, step string, stdin []byte, script string, args ...string) ([]byte, error) {
+	var out bytes.Buffer
+	cmd := command(step, script, args...)
+	cmd.Stdin, cmd.Data, cmd.MaxData = bytes.NewReader(stdin), &out, maxListing
+	_, err := r.box.Run(ctx, cmd)
+	return out.Bytes(), err
+}
+
+// object is one answer of git cat-file --batch.
+type object struct {
+	id, kind, rest string
+	data           []byte
+}
+
+var errMalformed = errors.New("git's output is malformed")
+
+func parseBatch(out []byte) (objects []object, err error) {
+	for len(out) > 0 {
+		header, body, _ := bytes.Cut(out, []byte("\n"))
+		fields := append(strings.SplitN(string(header), " ", 4), "", "", "")
+		size, err := strconv.Atoi(fields[2])
+		if err != nil || size < 0 || size >= len(body) {
+			return nil, errMalformed
+		}
+		objects = append(objects, object{id: fields[0], kind: fields[1], rest: fields[3], data: body[:size:size]})
+		out = body[size+1:]
+	}
+	return objects, nil
+}
+
+// objectFormat names the hash function that made an object ID.
+func objectFormat(id string) string {
+	if len(id) == 64 {
+		return "sha256"
+	}
+	return "sha1"
+}
+
+// spool returns a temporary file that has no name, so that no crash can leave it behind.
+func spool() (*os.File, error) {
+	f, err := os.CreateTemp("", "cofferdam-pack-")
+	if err != nil {
+		return nil, err
+	}
+	return f, os.Remove(f.Name())
+}

@@ -1,0 +1,156 @@
+// Package registry reads from package registries on the worker's behalf.
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os/exec"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cofferdam/cofferdam/internal/capped"
+	"github.com/cofferdam/cofferdam/internal/trust"
+)
+
+const (
+	maxReply = 500 << 20 // the largest module that Go allows
+	attempts = 3
+	// remember lets a run's plan and proof share replies, and is short enough
+	// that a long-lived worker sees new releases.
+	remember      = time.Minute
+	maxRemembered = 32 << 20
+)
+
+// ErrNotFound is a registry's clear answer that it lacks something.
+var ErrNotFound = errors.New("not found")
+
+// Client makes GET requests, and shares their replies for a short while.
+type Client struct {
+	http    *http.Client
+	accept  string
+	replies sync.Map // URL to *reply
+}
+
+type reply struct {
+	turn chan struct{} // held while fetching
+	done bool
+	body []byte
+	err  error
+}
+
+// New returns a client that sends accept as its Accept header, and trusts the
+// PEM bundles besides the system's authorities.
+func New(accept string, ca ...[]byte) *Client {
+	return &Client{accept: accept, http: &http.Client{Transport: trust.Transport(ca...)}}
+}
+
+// Get returns the body at address. The caller must not change it.
+func (c *Client) Get(ctx context.Context, address string) ([]byte, error) {
+	stored, known := c.replies.LoadOrStore(address, &reply{turn: make(chan struct{}, 1)})
+	r := stored.(*reply)
+	if !known {
+		time.AfterFunc(remember, func() { c.replies.CompareAndDelete(address, r) })
+	}
+	select {
+	case r.turn <- struct{}{}:
+		defer func() { <-r.turn }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if r.done {
+		return r.body, r.err
+	}
+	body, err := c.retry(ctx, address)
+	if (err == nil || errors.Is(err, ErrNotFound)) && len(body) <= maxRemembered {
+		r.done, r.body, r.err = true, body, err
+	}
+	return body, err
+}
+
+func (c *Client) retry(ctx context.Context, address string) ([]byte, error) {
+	for attempt := 1; ; attempt++ {
+		body, passing, err := c.fetch(ctx, address)
+		if err == nil {
+			return body, nil
+		}
+		if !passing || attempt == attempts {
+			return nil, fmt.Errorf("reading %s: %w", address, err)
+		}
+		select {
+		case <-time.After(time.Duration(attempt*attempt) * 200 * time.Millisecond):
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// fetch also says whether a failure may pass.
+func (c *Client) fetch(ctx context.Context, address string) (body []byte, passing bool, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return nil, false, err
+	}
+	request.Header.Set("Accept", c.accept)
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, true, errors.Unwrap(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	switch status := response.StatusCode; status {
+	case http.StatusOK:
+		body, err = capped.ReadAll(response.Body, maxReply)
+		_, tooLarge := errors.AsType[*capped.Error](err)
+		return body, !tooLarge, err
+	case http.StatusNotFound, http.StatusGone:
+		return nil, false, ErrNotFound
+	case http.StatusUnauthorized:
+		return nil, false, errors.New("the registry wants credentials, and none are sent to registries")
+	default:
+		return nil, status >= 500 || status == http.StatusTooManyRequests, fmt.Errorf("status %d %s", status, http.StatusText(status))
+	}
+}
+
+// CleanURL checks a registry's address, and drops its credentials and final slash.
+func CleanURL(address string) (string, error) {
+	u, err := url.Parse(address)
+	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return "", errors.New("not an http or https URL")
+	}
+	u.User = nil
+	return strings.TrimRight(u.String(), "/"), nil
+}
+
+// Ask runs one of the operator's own tools to learn its configuration. It runs
+// in the root directory, where no project can configure it.
+func Ask(ctx context.Context, program string, args ...string) ([]byte, error) {
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir = "/"
+	out, err := cmd.Output()
+	if errors.Is(err, exec.ErrNotFound) {
+		return nil, fmt.Errorf("%s is not on PATH; install it", program)
+	} else if err != nil {
+		return nil, fmt.Errorf("%s %s: %w", program, strings.Join(args, " "), err)
+	}
+	return out, nil
+}
+
+// Lazy is a value made on first use. Unlike [sync.OnceValues], it tries again
+// after an error, which may only have been one caller's cancellation.
+type Lazy[T any] struct {
+	mu    sync.Mutex
+	value *T
+}
+
+// Get returns the value, calling build if there is none yet.
+func (l *Lazy[T]) Get(build func() (*T, error)) (value *T, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.value == nil {
+		l.value, err = build()
+	}
+	return l.value, err
+}

@@ -1,0 +1,73 @@
+// Package remediation turns findings into proved, least-change fixes on branches.
+//
+// Start with [New] and [Fixer.Fix]. To run the steps one by one, call
+// [Fixer.Fetch], then [Source.Propose], [Source.Verify] and [Source.Publish].
+//
+// Each repository is fetched into a trusted sandbox, which holds the token and
+// runs only git. Each fix is made in a work sandbox of its own, which never has
+// the token. Between the two, the worker gates the patch and proves from the
+// lockfiles that no vulnerable copy is left.
+package remediation
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cofferdam/cofferdam/internal/plaintext"
+	"github.com/cofferdam/cofferdam/internal/redact"
+	"github.com/cofferdam/cofferdam/remediation/ecosystem"
+	"github.com/cofferdam/cofferdam/sandbox"
+)
+
+// Fixer fixes repositories. It is safe for concurrent use.
+type Fixer struct {
+	sandboxes sandbox.Driver
+	opts      Options
+	secrets   redact.Set
+	slots     chan struct{}
+}
+
+// New returns a Fixer that opens its sandboxes with driver.
+func New(driver sandbox.Driver, opts *Options) (*Fixer, error) {
+	o := cmp.Or(opts, &Options{}).withDefaults()
+	if driver == nil {
+		return nil, errors.New("a sandbox driver is required")
+	}
+	if err := o.Validate(); err != nil {
+		return nil, err
+	}
+	return &Fixer{sandboxes: driver, opts: o, secrets: redact.Set{}.With(o.GitHub.Token.Reveal()), slots: make(chan struct{}, o.Parallel)}, nil
+}
+
+func (f *Fixer) driver(name string) (ecosystem.Driver, error) {
+	i := slices.IndexFunc(f.opts.Ecosystems, func(d ecosystem.Driver) bool { return d.Name() == name })
+	if i < 0 {
+		return nil, fmt.Errorf("there is no driver for the ecosystem %q", name)
+	}
+	return f.opts.Ecosystems[i], nil
+}
+
+func (f *Fixer) sandboxOptions() *sandbox.Options {
+	return &sandbox.Options{Secrets: []sandbox.Secret{f.opts.GitHub.Token}, MaxOutput: f.opts.MaxOutput, Logger: f.opts.Logger}
+}
+
+// show makes text that came from a repository or a sandbox fit for a result.
+func (f *Fixer) show(text string) string {
+	const most = 4000
+	if text = f.secrets.String(plaintext.Clean(text)); len(text) > most {
+		text = strings.ToValidUTF8(text[:most], "") + "…"
+	}
+	return text
+}
+
+// inStep names the step of an error that has none yet.
+func inStep(ctx context.Context, step string, err error) error {
+	if _, named := errors.AsType[*sandbox.PhaseError](err); named || err == nil {
+		return err
+	}
+	return &sandbox.PhaseError{Step: step, Err: cmp.Or(context.Cause(ctx), err)}
+}

@@ -1,0 +1,86 @@
+package remediation
+
+import (
+	"slices"
+
+	"github.com/cofferdam/cofferdam/remediation/ecosystem"
+)
+
+// Status is how a fix ended.
+type Status string
+
+// The statuses.
+const (
+	// Fixed means that the lockfiles on the branch hold no vulnerable copy.
+	Fixed Status = "fixed"
+	// Partial means that the branch moves some copies, and others remain.
+	Partial Status = "partial"
+	// NotAffected means that no copy was vulnerable.
+	NotAffected Status = "not_affected"
+	// NoFix means that no fixed release exists.
+	NoFix Status = "no_fix"
+	// Skipped means that the branch is already there, and was left alone.
+	Skipped Status = "skipped"
+	// Failed means that nothing was pushed, for the reason in [Result.Error].
+	Failed Status = "failed"
+)
+
+// Result is the outcome for one repository, ecosystem and package.
+type Result struct {
+	Repo      string `json:"repo"`
+	Ecosystem string `json:"ecosystem"`
+	Package   string `json:"package"`
+	Status    Status `json:"status"`
+	// Error reads "<step> phase: <detail>".
+	Error string `json:"error"`
+	// Detail says why the status is partial, no_fix or skipped.
+	Detail string `json:"detail"`
+
+	// Branch holds the fix, as the one commit Commit on top of Base. In a dry
+	// run it is the branch that would.
+	Branch string `json:"branch"`
+	Commit string `json:"commit"`
+	Base   string `json:"base"`
+
+	// VersionsBefore are the vulnerable versions, or the installed ones if none
+	// was. VersionsAfter are those in their place. Both are read from lockfiles.
+	VersionsBefore []string `json:"versions_before"`
+	VersionsAfter  []string `json:"versions_after"`
+	// Strategy is the most invasive one among Changes.
+	Strategy ecosystem.Strategy `json:"strategy"`
+	// Changes is the plan.
+	Changes []ecosystem.Change `json:"changes"`
+	// Lockfiles are the files in which the package was found.
+	Lockfiles []string `json:"lockfiles"`
+	// Notes disclose overrides, major jumps and whatever else moved.
+	Notes []string `json:"notes"`
+	// Diff is set in a dry run.
+	Diff string `json:"diff,omitempty"`
+
+	// PRURL, CIStatus and CIDetail are empty for a fix that is only a branch.
+	PRURL    string `json:"pr_url"`
+	CIStatus string `json:"ci_status"`
+	CIDetail string `json:"ci_detail"`
+	// CostUSD is what was spent on models. A package manager's fix costs nothing.
+	CostUSD float64 `json:"cost_usd"`
+}
+
+// OK reports whether nothing failed, wholly or in part.
+func (r Result) OK() bool { return r.Status != Failed && r.Status != Partial && r.Error == "" }
+
+// newResult starts a result whose lists marshal as [] and not as null.
+func newResult(repo, ecosystemName, pkg string) Result {
+	return Result{
+		Repo: repo, Ecosystem: ecosystemName, Package: pkg,
+		VersionsBefore: []string{}, VersionsAfter: []string{}, Changes: []ecosystem.Change{}, Lockfiles: []string{}, Notes: []string{},
+	}
+}
+
+func mostInvasive(changes []ecosystem.Change) ecosystem.Strategy {
+	for _, strategy := range []ecosystem.Strategy{ecosystem.Override, ecosystem.Parent, ecosystem.Direct, ecosystem.Lockfile} {
+		if slices.ContainsFunc(changes, func(c ecosystem.Change) bool { return c.Strategy == strategy }) {
+			return strategy
+		}
+	}
+	return ""
+}
