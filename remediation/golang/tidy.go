@@ -24,7 +24,7 @@ func (u *upgrade) tidy(ctx context.Context, m *manifest, original, got moduleFil
 	if tidyErr != nil && !isExit(tidyErr) || tidyErr == nil && onlyPrunes(m, got, tidied) {
 		return tidied, tidyErr
 	}
-	baseline, err := u.goOn(ctx, m, original, "mod", "tidy")
+	baseline, err := u.tidyOriginal(ctx, m, original)
 	switch {
 	case err != nil && !isExit(err):
 		return got, err
@@ -33,7 +33,7 @@ func (u *upgrade) tidy(ctx context.Context, m *manifest, original, got moduleFil
 		return tidied, tidyErr
 	case tidyErr != nil || err != nil:
 		// Generated or workspace-only packages keep some modules from ever tidying.
-		if baseline, err = u.goOn(ctx, m, original, "mod", "tidy", "-e"); err == nil {
+		if baseline, err = u.tidyOriginal(ctx, m, original, "-e"); err == nil {
 			tidied, err = u.goOn(ctx, m, got, "mod", "tidy", "-e")
 		}
 		if isExit(err) {
@@ -43,6 +43,26 @@ func (u *upgrade) tidy(ctx context.Context, m *manifest, original, got moduleFil
 		}
 	}
 	return addOnly(m.name, got, baseline, tidied)
+}
+
+// tidyOriginal tidies a module as it was, beside the repository's other modules as they were.
+func (u *upgrade) tidyOriginal(ctx context.Context, m *manifest, original moduleFiles, flags ...string) (moduleFiles, error) {
+	args := append([]string{"mod", "tidy"}, flags...)
+	if len(u.done) == 0 {
+		return u.goOn(ctx, m, original, args...)
+	}
+	were := map[string][]byte{}
+	for name := range u.done {
+		were[name] = u.files[name].Data
+	}
+	if err := u.w.Write(ctx, were); err != nil {
+		return original, err
+	}
+	tidied, err := u.goOn(ctx, m, original, args...)
+	if restoreErr := u.w.Write(ctx, u.done); restoreErr != nil {
+		return original, restoreErr
+	}
+	return tidied, err
 }
 
 // onlyPrunes reports whether tidying kept go get's requirements, and dropped

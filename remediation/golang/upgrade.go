@@ -24,8 +24,8 @@ type upgrade struct {
 	// manifests are all of the repository's that parse, by name.
 	manifests map[string]*manifest
 	visited   map[string]bool
-	// done holds the modules that have been changed, as they are now.
-	done map[string]*manifest
+	// done holds the go.mod files that have been changed, as they are now.
+	done map[string][]byte
 	// onDisk is what the workspace is known to hold, by the name of the go.mod.
 	onDisk map[string]moduleFiles
 }
@@ -33,7 +33,7 @@ type upgrade struct {
 func newUpgrade(p *proxy, w ecosystem.Workspace, files tree.Tree, v ecosystem.Vulnerability, moves []move) *upgrade {
 	u := &upgrade{
 		proxy: p, w: w, files: files, moves: moves,
-		manifests: map[string]*manifest{}, visited: map[string]bool{}, done: map[string]*manifest{}, onDisk: map[string]moduleFiles{},
+		manifests: map[string]*manifest{}, visited: map[string]bool{}, done: map[string][]byte{}, onDisk: map[string]moduleFiles{},
 	}
 	for _, name := range files.Paths(func(name string) bool { return isManifest(name) && v.Covers(name) }) {
 		if m, err := parseManifest(files, name); err == nil {
@@ -103,9 +103,7 @@ func (u *upgrade) module(ctx context.Context, m *manifest) error {
 	if err := u.write(ctx, m, final); err != nil {
 		return err
 	}
-	if u.done[m.name], err = parseText(m.name, final.mod); err != nil {
-		return err
-	}
+	u.done[m.name] = final.mod
 	if vendorsWorkspace(u.files, m.dir) {
 		return nil
 	}
@@ -193,7 +191,8 @@ func (u *upgrade) workspace(ctx context.Context, work *manifest) error {
 	}
 	changed, goVersion := len(wanted) > 0, work.goVersion
 	for _, dir := range work.members {
-		if member := u.done[path.Join(dir, "go.mod")]; member != nil {
+		name := path.Join(dir, "go.mod")
+		if member, err := parseText(name, u.done[name]); err == nil && u.done[name] != nil {
 			if changed = true; goVersion != "" && version.Compare("go"+member.goVersion, "go"+goVersion) > 0 {
 				goVersion = member.goVersion
 			}

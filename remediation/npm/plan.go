@@ -69,16 +69,18 @@ func (s *solver) move(ctx context.Context, n *node, v ecosystem.Vulnerability) (
 	}
 	published := s.known[n.name].versions()
 	options := v.Candidates(n.version, published)
-	if len(options) == 0 {
-		return v.NoRelease(ecosystem.Copy{File: s.project.lockfile, Version: n.version}, published), nil
-	}
-	s.options[n] = options
+	start := maps.Clone(s.options)
+	s.options[n] = append([]string{}, options...)
 	for _, e := range n.in {
 		attempt := maps.Clone(s.options)
-		ok, err := s.admit(ctx, e, options)
-		if err != nil {
+		switch ok, err := s.admit(ctx, e, options); {
+		case err != nil:
 			return ecosystem.Obstacle{}, err
-		} else if !ok {
+		case len(options) == 0 && (!ok || e.editable()):
+			// With no fixed release, only parents that no longer need it can help.
+			s.options = start
+			return v.NoRelease(ecosystem.Copy{File: s.project.lockfile, Version: n.version}, published), nil
+		case !ok:
 			s.options, s.forced[e] = attempt, true
 		}
 	}

@@ -56,7 +56,7 @@ func (w *writer) choose(n *node) []string {
 	if settled, done := w.chosen[n]; done || options == nil {
 		return settled
 	}
-	w.chosen[n], w.leaving[n.id()] = options[:1], true // stands in, should the dependents form a cycle
+	w.chosen[n], w.leaving[n.id()] = options[:min(1, len(options))], true // stands in, should the dependents form a cycle
 	demands := w.demands(n)
 	highest, hasPeer := "", false
 	for _, d := range demands {

@@ -2,7 +2,6 @@ package npm
 
 import (
 	"context"
-	"fmt"
 	"io/fs"
 	"maps"
 	"path"
@@ -72,7 +71,7 @@ func (u *upgrade) follow(ctx context.Context, r *recipe) error {
 			return err
 		}
 		pins := r.pinsFor(current, existing)
-		if round > 0 && !pins.pending || round == maxRounds {
+		if round > 0 && len(pins.pending) == 0 || round == maxRounds {
 			was, _ := readerOf(u.files)(lockfile)
 			u.changed[lockfile] = restore(was, u.changed[lockfile], original, current)
 			return nil
@@ -82,53 +81,6 @@ func (u *upgrade) follow(ctx context.Context, r *recipe) error {
 			return err
 		}
 	}
-}
-
-// pinning is the temporary edits for one run of npm.
-type pinning struct {
-	edits map[string][]edit
-	// ranges maps each pin, as JSON, to the range that it stands for.
-	ranges map[string]string
-	// pending says that some pin is not yet met.
-	pending bool
-}
-
-func (r *recipe) pinsFor(p *project, existing map[string]bool) *pinning {
-	pins := &pinning{edits: map[string][]edit{}, ranges: map[string]string{}}
-	for _, n := range p.sorted() {
-		lowered := 0
-		for _, e := range n.in {
-			want := r.pins[pinKey{e.from.id(), e.name}]
-			// A dependent that has landed on a copy which was there all along, and is staying, is fine.
-			if want == "" || !n.isPackage() || n.version != want && existing[n.id()] && !r.leaving[n.id()] {
-				continue
-			}
-			pins.pending = pins.pending || n.version != want
-			if e.from.manifest != "" {
-				pins.add(e.from.manifest, e.spec, want, e.section, e.name)
-			} else {
-				pins.add(p.lockfile, e.spec, want, "packages", e.from.location, e.section, e.name)
-			}
-			if e.override != nil {
-				pins.add(p.nodes[""].manifest, e.override.spec, want, e.override.path...)
-			}
-			if order.Compare(want, n.version) < 0 {
-				lowered++
-			}
-		}
-		// npm replaces a package in place only with a newer one, and nests an older.
-		if lowered > 0 && lowered == len(n.in) {
-			pins.edits[p.lockfile] = append(pins.edits[p.lockfile], edit{[]string{"packages", n.location, "version"}, `"0.0.0-0"`})
-		}
-	}
-	return pins
-}
-
-// add pins a range. The alternative that it tacks on matches nothing, and makes
-// the pin easy to find again wherever npm copies it.
-func (p *pinning) add(file string, was spec, version string, keys ...string) {
-	pin := quote(string(was.with(fmt.Sprintf("%s || 0.0.0-pinned.x%x", version, string(was)))))
-	p.edits[file], p.ranges[pin] = append(p.edits[file], edit{keys, pin}), quote(string(was))
 }
 
 // install has npm bring the lockfile into line with the manifests and the pins.
@@ -156,10 +108,16 @@ func (u *upgrade) install(ctx context.Context, p *project, pins *pinning) error 
 	if err := u.w.Write(ctx, files); err != nil {
 		return err
 	}
-	args := append([]string{
-		"npm", "install", "--package-lock-only", "--ignore-scripts", "--prefix=.", "--lockfile-version=" + strconv.FormatInt(max(2, p.format), 10),
-		"--legacy-peer-deps=" + strconv.FormatBool(p.ignoresPeers), "--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error", "--logs-max=0",
-	}, u.index.flags(readNpmrc(u.read, p.dir))...)
+	// npm install would miss a pin beneath a workspace; npm update visits every dependent.
+	command := []string{"install"}
+	if len(pins.pending) > 0 {
+		command = append([]string{"update"}, pins.pending...)
+	}
+	args := slices.Concat([]string{"npm"}, command, []string{
+		"--package-lock-only", "--ignore-scripts", "--prefix=.", "--lockfile-version=" + strconv.FormatInt(max(2, p.format), 10),
+		"--legacy-peer-deps=" + strconv.FormatBool(p.ignoresPeers), "--fetch-retry-mintimeout=500", "--fetch-retry-maxtimeout=5000",
+		"--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error", "--logs-max=0",
+	}, u.index.flags(readNpmrc(u.read, p.dir)))
 	if err := u.w.Run(ctx, sandbox.Command{Args: args, Dir: p.dir, Network: u.index.network()}); err != nil {
 		return err
 	}

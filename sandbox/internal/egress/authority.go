@@ -48,7 +48,8 @@ func (a *Authority) issue(host string) (*tls.Certificate, error) {
 	template := certificate("registry")
 	template.KeyUsage, template.ExtKeyUsage = x509.KeyUsageDigitalSignature, []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	if ip := net.ParseIP(host); ip != nil {
-		template.IPAddresses = []net.IP{ip}
+		// Behind a proxy, Node.js checks the certificate of any IP address against "localhost".
+		template.IPAddresses, template.DNSNames = []net.IP{ip}, []string{"localhost"}
 	} else {
 		template.DNSNames = []string{host}
 	}
