@@ -82,7 +82,7 @@ func (g GitHub) locateURL(location string) (repository, error) {
 func locatePath(location string) (repository, error) {
 	dir, err := filepath.Abs(location)
 	if info, statErr := os.Stat(dir); err != nil || statErr != nil || !info.IsDir() || location == "" {
-		return repository{}, fmt.Errorf("%q is not a directory, a git URL or owner/name", location)
+		return repository{}, fmt.Errorf("%q is not a directory, a git URL or owner/name", location[strings.LastIndex(location, "@")+1:])
 	}
 	// No search upwards: a directory inside some other repository is not that repository.
 	for _, c := range []struct{ gitDir, mark string }{{".git", ".git"}, {".", "objects/pack"}} {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -64,9 +65,7 @@ func (p *GoProxy) Hide(path string, files Files, version string) {
 	if !strings.HasSuffix(version, "+incompatible") {
 		all["go.mod"] = "module " + path + "\n\ngo 1.21\n"
 	}
-	for name, content := range files {
-		all[name] = content
-	}
+	maps.Copy(all, files)
 	var archive bytes.Buffer
 	w := zip.NewWriter(&archive)
 	for name, content := range all {
@@ -87,4 +86,15 @@ func (p *GoProxy) Go(dir string, args ...string) string {
 	p.t.Helper()
 	env := []string{"GOPROXY=" + p.URL, "GOSUMDB=off", "GOTOOLCHAIN=local", "GOFLAGS=-modcacherw -buildvcs=false", "TEST_TELEMETRY_DIR=/dev/null"}
 	return Run(p.t, dir, env, append([]string{"go"}, args...)...)
+}
+
+// App returns a repository with one tidy module, which imports a published one.
+func (p *GoProxy) App(path, version string) *Repo {
+	p.t.Helper()
+	repo := NewRepo(p.t, Files{
+		"go.mod": fmt.Sprintf("module example.test/app\n\ngo 1.21\n\nrequire %s %s\n", path, version),
+		"app.go": fmt.Sprintf("package app\n\nimport _ %q\n", path),
+	})
+	p.Go(repo.Dir, "mod", "tidy")
+	return repo.Commit(nil)
 }

@@ -36,9 +36,9 @@ func imports(paths ...string) string {
 	return "package lib\n\nimport (\n\t_ \"" + strings.Join(paths, "\"\n\t_ \"") + "\"\n)\n"
 }
 
-// app commits a tidy module that imports one other.
-func (w *world) app(path, version string, lines ...string) {
-	w.commit(files{"go.mod": goMod("example.test/app", append([]string{"require " + path + " " + version}, lines...)...), "app.go": imports(path)}, ".")
+// app commits a tidy module that imports lib.
+func (w *world) app(version string, lines ...string) {
+	w.commit(files{"go.mod": goMod("example.test/app", append([]string{"require " + lib + " " + version}, lines...)...), "app.go": imports(lib)}, ".")
 }
 
 // commit makes the repository, after tidying the given modules.
@@ -100,7 +100,7 @@ func TestVersionChoice(t *testing.T) {
 					w.Hide(lib, nil, version)
 				}
 			}
-			w.app(lib, c.installed)
+			w.app(c.installed)
 			result := w.fix(lib, remediation.Fixed, c.ranges...)
 			testkit.Equal(t, [][]string{result.VersionsBefore, result.VersionsAfter}, [][]string{{c.installed}, {c.want}})
 			testkit.Equal(t, w.repo.Show(result.Branch, "go.mod"), strings.Replace(w.repo.Show("trunk", "go.mod"), c.installed, c.want, 1))
@@ -113,7 +113,7 @@ func TestRetractedAndExcludedVersionsArePassedOver(t *testing.T) {
 	w := newWorld(t)
 	w.Publish(lib, nil, "v1.0.0", "v1.0.1", "v1.0.2", "v1.0.3")
 	w.Publish(lib, files{"go.mod": goMod(lib, "retract v1.0.1")}, "v1.1.0")
-	w.app(lib, "v1.0.0", "exclude "+lib+" v1.0.2")
+	w.app("v1.0.0", "exclude "+lib+" v1.0.2")
 	testkit.Equal(t, w.fix(lib, remediation.Fixed, "< 1.0.1").VersionsAfter, []string{"v1.0.3"})
 }
 
@@ -121,7 +121,7 @@ func TestWhenNothingCanBeDone(t *testing.T) {
 	w := newWorld(t)
 	w.Publish(lib, files{"sub/sub.go": "package sub\n"}, "v1.3.0", "v1.3.1-rc.1")
 	w.Publish(lib+"/v2", nil, "v2.0.0", "v2.0.1")
-	w.app(lib, "v1.3.0")
+	w.app("v1.3.0")
 
 	testkit.Contains(t, w.fix(lib, remediation.Failed, "< 2.0.1").Error, "plan phase: ", lib+"/v2 v2.0.1", "needs a code change")
 	testkit.Contains(t, w.fix(lib, remediation.NoFix, "< 1.3.1-rc.1", ">= 2.0.0").Detail, "no stable fix")
@@ -144,7 +144,7 @@ func TestOnlyTheVersionsBytesChange(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.Publish(lib, files{"go.mod": "module " + lib + "\n"}, "v1.0.0", "v1.0.1")
-			w.app(lib, "v1.0.0")
+			w.app("v1.0.0")
 			w.repo.Commit(files{"go.mod": text, "go.sum": strings.ReplaceAll(w.repo.Show("trunk", "go.sum"), "\n", "\r\n")})
 			branch := w.fix(lib, remediation.Fixed, "< 1.0.1").Branch
 			testkit.Equal(t, w.repo.Show(branch, "go.mod"), strings.Replace(text, "v1.0.0", "v1.0.1", 1))
@@ -224,7 +224,7 @@ func TestReplaceDirectives(t *testing.T) {
 	t.Run("a pin is raised", func(t *testing.T) {
 		w := newWorld(t)
 		w.Publish(lib, nil, "v1.0.0", "v1.0.1", "v1.5.0")
-		w.app(lib, "v1.5.0", fmt.Sprintf("replace %s => %[1]s v1.0.0", lib))
+		w.app("v1.5.0", fmt.Sprintf("replace %s => %[1]s v1.0.0", lib))
 		branch := w.fix(lib, remediation.Fixed, "< 1.0.1").Branch
 		testkit.Equal(t, w.repo.Show(branch, "go.mod"), strings.Replace(w.repo.Show("trunk", "go.mod"), "v1.0.0", "v1.0.1", 1))
 		w.loads(branch, true, ".")
@@ -233,7 +233,7 @@ func TestReplaceDirectives(t *testing.T) {
 		w := newWorld(t)
 		w.Publish(lib, nil, "v1.0.0", "v1.0.1")
 		w.Publish("example.test/fork", files{"go.mod": goMod(lib)}, "v1.0.0")
-		w.app(lib, "v1.0.0", "replace "+lib+" => example.test/fork v1.0.0")
+		w.app("v1.0.0", "replace "+lib+" => example.test/fork v1.0.0")
 		testkit.Contains(t, w.fix(lib, remediation.Failed, "< 1.0.1").Error, "replaces "+lib+" with example.test/fork")
 	})
 }

@@ -137,7 +137,7 @@ func parseVendorList(data []byte) (modules []vendored) {
 		original, replacement, replaced := strings.Cut(line, "=>")
 		// A line with no version only records a replace directive.
 		if fields := strings.Fields(original); len(fields) == 3 && fields[0] == "#" {
-			source := append(fields[1:], "")
+			source := fields[1:]
 			if replaced {
 				source = append(strings.Fields(replacement), "", "")
 			}

@@ -89,12 +89,12 @@ func (p *proxy) network() sandbox.Network {
 
 // env is the environment of the go command in a work sandbox.
 func (p *proxy) env() map[string]string {
-	var list string
+	var list []string
 	for _, m := range p.mirrors {
-		list += m.url + m.then
+		list = append(list, m.url, m.then)
 	}
 	return map[string]string{
-		"GOPROXY": list[:len(list)-1], "GONOPROXY": p.opts.NoProxy,
+		"GOPROXY": strings.Join(list[:len(list)-1], ""), "GONOPROXY": p.opts.NoProxy,
 		"GOSUMDB": cmp.Or(p.opts.SumDB, "off"), "GONOSUMDB": p.opts.NoSumDB,
 		"GOTOOLCHAIN": cmp.Or(p.opts.Toolchain, "local"), "GOFLAGS": "-modcacherw", "GOWORK": "off", "GOENV": "off",
 	}
@@ -142,7 +142,7 @@ func (p *proxy) versions(ctx context.Context, modulePath string) (listed []strin
 	if err != nil && !errors.Is(err, registry.ErrNotFound) {
 		return nil, err
 	}
-	for _, version := range strings.Fields(string(list)) {
+	for version := range strings.FieldsSeq(string(list)) {
 		if version == module.CanonicalVersion(version) && module.Check(modulePath, version) == nil {
 			listed = append(listed, version)
 		}

@@ -6,6 +6,7 @@ import (
 	"go/version"
 	"maps"
 	"path"
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/mod/module"
@@ -156,11 +157,8 @@ func (u *upgrade) get(ctx context.Context, m *manifest, start moduleFiles, wante
 func (u *upgrade) borrowed(m *manifest) map[string]module.Version {
 	found := map[string]module.Version{}
 	relative := func(dir string) module.Version {
-		up := "."
-		for d := m.dir; d != "."; d = path.Dir(d) {
-			up += "/.."
-		}
-		return module.Version{Path: up + "/" + dir}
+		rel, _ := filepath.Rel(m.dir, dir)
+		return module.Version{Path: "./" + rel}
 	}
 	for _, work := range u.manifests {
 		if !slices.Contains(work.members, m.dir) {

@@ -50,7 +50,7 @@ func TestForgeriesAreRefused(t *testing.T) {
 func TestChecksumDatabase(t *testing.T) {
 	w := newWorld(t)
 	w.Publish(lib, nil, "v1.0.0", "v1.0.1")
-	w.app(lib, "v1.0.0")
+	w.app("v1.0.0")
 	var sums struct{ Sum, GoModSum string }
 	testkit.Must(t, json.Unmarshal([]byte(w.Go(t.TempDir(), "mod", "download", "-json", lib+"@v1.0.1")), &sums))
 	signer, verifier, err := note.GenerateKey(rand.Reader, "sums.example.test")
@@ -69,7 +69,7 @@ func TestChecksumDatabase(t *testing.T) {
 func TestRegistryErrorIsNotNoFix(t *testing.T) {
 	w := newWorld(t)
 	w.Publish(lib, nil, "v1.0.0", "v1.0.1")
-	w.app(lib, "v1.0.0")
+	w.app("v1.0.0")
 	rows := fixtest.Rows("go", lib, "< 1.0.1")
 	broken := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }))
 	defer broken.Close()

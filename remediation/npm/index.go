@@ -73,7 +73,7 @@ func (r releases) checksums(version, integrity string) (confirmed, unconfirmed i
 	if sha1, err := hex.DecodeString(dist.get("shasum").Str); err == nil && len(sha1) > 0 {
 		known = append(known, "sha1-"+base64.StdEncoding.EncodeToString(sha1))
 	}
-	for _, hash := range strings.Fields(integrity) {
+	for hash := range strings.FieldsSeq(integrity) {
 		algorithm, _, _ := strings.Cut(hash, "-")
 		if slices.Contains(known, hash) {
 			confirmed++

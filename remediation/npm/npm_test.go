@@ -190,7 +190,7 @@ var scenarios = map[string]scenario{
 	"override deep down spares a clear copy": {
 		before: []string{"leaf@1.0.0", "leaf@2.0.0", parent("low@1.0.0", `"leaf": "^2"`), parent("mid@1.0.0", `"leaf": "1.0.0", "low": "^1"`), parent("top@1.0.0", `"mid": "^1"`)},
 		after:  []string{"leaf@1.0.1", "leaf@2.1.0"}, ranges: []string{"< 1.0.1"}, manifest: needs(`"top": "^1.0.0"`) + `, "overrides": {"mid": "1.0.0"}`,
-		want:      needs(`"top": "^1.0.0"`) + `, "overrides": {"mid": {".": "1.0.0", "leaf@1.0.0": "1.0.1"}}`,
+		want:      needs(`"top": "^1.0.0"`) + `, "overrides": {"mid": {".": "1.0.0", "leaf@1.0.0 || 1.0.1": "1.0.1"}}`,
 		installed: "leaf@1.0.1 low/leaf@2.0.0 low@1.0.0 mid@1.0.0 top@1.0.0", strategy: ecosystem.Override,
 	},
 	"existing override": {

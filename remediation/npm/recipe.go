@@ -145,11 +145,12 @@ func (w *writer) addOverride(root string, d demand, to string) {
 	if d.from.installed() {
 		parent = d.from.folder()
 	}
-	// An override reaches every copy beneath the parent, so name the range if there are others.
+	// An override reaches every copy beneath the parent, so name the range if there
+	// are others. Before npm 11 that range has to take in the new version as well.
 	for _, n := range w.project.nodes {
-		if n.isPackage() && n.name == d.to.name && n.version != d.to.version {
+		if n.isPackage() && n.name == d.to.name && n.version != d.to.version && descends(n, []string{parent}, map[step]bool{}) {
 			_, wanted := d.asks.split()
-			key = d.name + "@" + wanted
+			key = d.name + "@" + wanted + " || " + to
 		}
 	}
 	text, _ := w.read(root)

@@ -171,13 +171,14 @@ func checkEntry(ctx context.Context, x *index, was, now *project, n *node, bases
 		return err
 	}
 	base, usual := n.base()
+	familiar := usual && (bases[base] || base == x.registryOf(n.name))
 	confirmed, unconfirmed, _ := published.checksums(n.version, n.integrity)
 	switch {
 	case published[n.version] == "":
 		return fmt.Errorf("the registry has no %s", n.id())
 	case confirmed == 0 || unconfirmed > 0:
 		return fmt.Errorf("the checksum is not the registry's for %s", n.id())
-	case n.resolved != "" && n.resolved != membersOf(published[n.version]).object("dist").get("tarball").Str && !(usual && (bases[base] || base == x.registryOf(n.name))):
+	case n.resolved != "" && n.resolved != membersOf(published[n.version]).object("dist").get("tarball").Str && !familiar:
 		return errors.New("it has a new download source")
 	}
 	needs := published.needs(n.version)

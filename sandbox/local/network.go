@@ -91,7 +91,7 @@ func (n *network) trust(bundles [][]byte) error {
 func (n *network) bridge(address string, serve func(net.Listener)) error {
 	name := rand.Text()[:8]
 	// By descriptor, because a socket's path may be 107 bytes at most.
-	l, err := net.Listen("unix", fmt.Sprintf("/proc/self/fd/%d/%s", n.dir.Fd(), name))
+	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", n.dir.Fd(), name)})
 	if err != nil {
 		return err
 	}
