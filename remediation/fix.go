@@ -44,6 +44,7 @@ func (f *Fixer) Fix(ctx context.Context, req Request) ([]Result, error) {
 	}
 	// A trusted sandbox must outlast every fix that may be queued before its own.
 	lifetime := time.Duration(min(float64(f.opts.Timeout)*float64(1+len(req.Findings)), float64(365*24*time.Hour)))
+	defer f.warmUp(ctx, jobs)()
 	var repos errgroup.Group
 	repos.SetLimit(f.opts.Parallel)
 	for _, j := range jobs {
@@ -58,6 +59,20 @@ func (f *Fixer) Fix(ctx context.Context, req Request) ([]Result, error) {
 		results = append(results, j.results...)
 	}
 	return results, nil
+}
+
+// warmUp has the drivers that the jobs need load their configuration in the
+// background. A failure shows again in the plan that needs it.
+func (f *Fixer) warmUp(ctx context.Context, jobs []*job) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var loading sync.WaitGroup
+	for _, driver := range f.opts.Ecosystems {
+		needs := func(group findings.Group) bool { return group.Ecosystem == driver.Name() }
+		if slices.ContainsFunc(jobs, func(j *job) bool { return slices.ContainsFunc(j.groups, needs) }) {
+			loading.Go(func() { _, _ = driver.Registries(ctx) })
+		}
+	}
+	return func() { cancel(); loading.Wait() }
 }
 
 func (f *Fixer) jobs(ctx context.Context, req Request) (jobs []*job, err error) {

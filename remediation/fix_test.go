@@ -308,7 +308,7 @@ func TestTimeoutAndCancelNameTheStep(t *testing.T) {
 	req := remediation.Request{Repo: "acme/app", Findings: rows("a")}
 	ctx, cancel := context.WithCancel(t.Context())
 	w.spy.before = func(_ context.Context, _ string, _ sandbox.Machine, p *sandbox.Process) {
-		if p.Args[0] == "go" {
+		if slices.Contains(p.Args, "go") {
 			p.Args = []string{"sleep", "600"}
 			time.AfterFunc(50*time.Millisecond, cancel)
 		}

@@ -84,9 +84,7 @@ func probeNetwork(ctx context.Context, driver sandbox.Driver) error {
 }
 
 func probeEcosystem(ctx context.Context, driver sandbox.Driver, eco ecosystem.Driver) (string, error) {
-	registries, err := eco.(interface {
-		Registries(context.Context) ([]string, error)
-	}).Registries(ctx)
+	registries, err := eco.Registries(ctx)
 	if err != nil {
 		return "", fmt.Errorf("%w (needed only to fix %s projects)", err, eco.Name())
 	}

@@ -16,6 +16,9 @@ import (
 type Driver interface {
 	// Name is the ecosystem's name in findings.
 	Name() string
+	// Registries returns the addresses that packages are read from. The fixer
+	// calls it early, so that a driver can load its configuration during the fetch.
+	Registries(ctx context.Context) ([]string, error)
 	// Role says what the file at path is to this ecosystem.
 	Role(path string) Role
 	// Installed lists every copy of the vulnerable package, affected or not.

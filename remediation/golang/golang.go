@@ -58,7 +58,7 @@ func (d *Driver) connect(ctx context.Context) (*proxy, error) {
 	})
 }
 
-// Registries returns the addresses that work sandboxes may read modules and checksums from.
+// Registries implements [ecosystem.Driver].
 func (d *Driver) Registries(ctx context.Context) ([]string, error) {
 	p, err := d.connect(ctx)
 	if err != nil {

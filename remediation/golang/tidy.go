@@ -122,15 +122,16 @@ func (u *upgrade) goOn(ctx context.Context, m *manifest, start moduleFiles, args
 	if err := u.write(ctx, m, start); err != nil {
 		return start, err
 	}
-	if err := u.goIn(ctx, m, args...); err != nil {
+	const script = `"$@" >&2; cat go.mod; printf '\0'; if test -e go.sum; then cat go.sum; fi`
+	var out bytes.Buffer
+	cmd := u.command(m, args...)
+	cmd.Args, cmd.Data = append([]string{"sh", "-ec", script, "sh"}, cmd.Args...), &out
+	if err := u.w.Run(ctx, cmd); err != nil {
 		return start, err
 	}
-	var out bytes.Buffer
-	const script = `cat go.mod; printf '\0'; if test -e go.sum; then cat go.sum; fi`
-	err := u.w.Run(ctx, sandbox.Command{Args: []string{"sh", "-ec", script}, Dir: m.dir, Data: &out})
 	mod, sum, _ := bytes.Cut(out.Bytes(), []byte{0})
 	u.onDisk[m.name] = moduleFiles{mod, sum}
-	return u.onDisk[m.name], err
+	return u.onDisk[m.name], nil
 }
 
 // write puts a module's files into the workspace, unless they are known to be there.

@@ -204,7 +204,7 @@ func (u *upgrade) workspace(ctx context.Context, work *manifest) error {
 	}
 	if u.files[sumsOf(work.name)].IsRegular() || len(wanted) > 0 {
 		// Loading the packages records the checksums that only the workspace needs.
-		if err := u.goIn(ctx, work, "list", "-mod=readonly", "-e", "-test", "-f={{/* */}}", "all"); err != nil {
+		if err := u.w.Run(ctx, u.command(work, "list", "-mod=readonly", "-e", "-test", "all")); err != nil {
 			return err
 		}
 	}
@@ -219,7 +219,7 @@ func (u *upgrade) vendor(ctx context.Context, m *manifest, tool string) error {
 	if !u.files[path.Join(m.dir, "vendor/modules.txt")].IsRegular() {
 		return nil
 	}
-	if err := u.goIn(ctx, m, tool, "vendor"); err != nil {
+	if err := u.w.Run(ctx, u.command(m, tool, "vendor")); err != nil {
 		return err
 	}
 	// Some projects ignore vendor and add it by force.
@@ -227,11 +227,11 @@ func (u *upgrade) vendor(ctx context.Context, m *manifest, tool string) error {
 	return u.w.Run(ctx, sandbox.Command{Args: []string{"sh", "-ec", script}, Dir: m.dir})
 }
 
-// goIn runs the go command beside a manifest.
-func (u *upgrade) goIn(ctx context.Context, m *manifest, args ...string) error {
+// command is the go command, beside a manifest.
+func (u *upgrade) command(m *manifest, args ...string) sandbox.Command {
 	env := u.proxy.env()
 	if m.isWorkspace() {
 		delete(env, "GOWORK")
 	}
-	return u.w.Run(ctx, sandbox.Command{Args: append([]string{"go"}, args...), Dir: m.dir, Env: env, Network: u.proxy.network()})
+	return sandbox.Command{Args: append([]string{"go"}, args...), Dir: m.dir, Env: env, Network: u.proxy.network()}
 }

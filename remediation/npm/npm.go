@@ -43,7 +43,7 @@ type Driver struct {
 // New returns a driver. A nil *Options means the operator's npm configuration.
 func New(opts *Options) *Driver { return &Driver{opts: *cmp.Or(opts, &Options{})} }
 
-// Registries returns the addresses that work sandboxes may read packages from.
+// Registries implements [ecosystem.Driver].
 func (d *Driver) Registries(ctx context.Context) ([]string, error) {
 	x, err := d.connect(ctx)
 	if err != nil {

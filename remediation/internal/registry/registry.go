@@ -128,7 +128,8 @@ func CleanURL(address string) (string, error) {
 // in the root directory, where no project can configure it.
 func Ask(ctx context.Context, program string, args ...string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir = "/"
+	// Node.js would spend a quarter of its time on certificates that it will not use.
+	cmd.Dir, cmd.Env = "/", append(cmd.Environ(), "NODE_EXTRA_CA_CERTS=")
 	out, err := cmd.Output()
 	if errors.Is(err, exec.ErrNotFound) {
 		return nil, fmt.Errorf("%s is not on PATH; install it", program)
