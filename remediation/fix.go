@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -120,6 +121,9 @@ func (f *Fixer) jobFor(ctx context.Context, location string, groups []findings.G
 	}
 	if others := len(rows) - len(own); others > 0 {
 		f.opts.Logger.WarnContext(ctx, "leaving out findings about other repositories", "repo", repo.name, "count", others)
+	}
+	if i := slices.IndexFunc(rows, func(row findings.Finding) bool { return row.Repo != "" }); i >= 0 && repo.slug == "" && len(own) == len(rows) && !strings.EqualFold(path.Base(rows[i].Repo), repo.basename) {
+		f.opts.Logger.WarnContext(ctx, "taking this for a clone of the repository that the findings name", "repo", repo.name, "named", rows[i].Repo)
 	}
 	groups, err = findings.Groups(own)
 	return &job{repo: repo, groups: groups}, err

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -265,10 +266,23 @@ func TestWorkTreeAndCheckedOutBranchAreNeverTouched(t *testing.T) {
 	ours := w.fix(req, remediation.Fixed).Commit
 	testkit.Equal(t, w.project.Git("status", "--porcelain", "--branch"), status)
 
-	w.project.Git("worktree", "add", "-q", t.TempDir()+"/review", branch)
+	review := t.TempDir() + "/review"
+	w.project.Git("worktree", "add", "-q", review, branch)
+	testkit.Contains(t, w.fix(remediation.Request{Repo: review, Findings: rows("b")}, remediation.Failed).Error, "is itself a fix")
 	w.project.Git("commit", "--allow-empty", "-m", "Later")
 	testkit.Contains(t, w.fix(req, remediation.Failed).Error, "is checked out")
 	testkit.Equal(t, w.project.Git("rev-parse", branch), ours)
+}
+
+func TestRootLeavesARepositoryItsOwners(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can write into another user's repository")
+	}
+	t.Parallel()
+	w := newWorld(t)
+	testkit.Run(t, w.project.Dir, nil, "sh", "-ec", "chmod 755 .. .; chown -R 4321:4321 .")
+	w.fix(remediation.Request{Repo: w.project.Dir, Findings: rows("a")}, remediation.Fixed)
+	testkit.Equal(t, testkit.Run(t, w.project.Dir, nil, "find", ".", "-not", "-user", "4321"), "")
 }
 
 func TestGroupsShareOneFetchAndFailAlone(t *testing.T) {

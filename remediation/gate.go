@@ -66,7 +66,7 @@ func (g Gate) checkShape(before tree.Tree, patch tree.Patch, secrets redact.Set)
 			return fmt.Errorf("%.200q is not a plain path inside the repository", name)
 		case dotGit.MatchString(name):
 			return fmt.Errorf("%q is inside .git", name)
-		case file.Mode == tree.Submodule || before[name].Mode == tree.Submodule || strings.EqualFold(path.Base(name), ".gitmodules"):
+		case file.Mode == tree.Submodule || before[name].Mode == tree.Submodule || strings.EqualFold(name, ".gitmodules"):
 			return fmt.Errorf("%q changes a submodule", name)
 		case !file.IsRegular() && file.Mode != tree.Symlink && file.Mode != tree.Deleted:
 			return fmt.Errorf("%q has the unknown mode %.10q", name, file.Mode)

@@ -40,7 +40,7 @@ func TestGate(t *testing.T) {
 	}{
 		{tree.Patch{"go.mod": file("x"), "src/b.go": file(""), "src/up": link("../go.mod")}, ""},
 		{tree.Patch{"src/a.go": deleted, "src": file("was a directory")}, ""},
-		{tree.Patch{".github/ISSUE_TEMPLATE/bug.md": file(""), "src/AGENTS.md": file(""), ".gitignore": file("")}, ""},
+		{tree.Patch{".github/ISSUE_TEMPLATE/bug.md": file(""), "src/AGENTS.md": file(""), "vendor/x/.gitmodules": file("")}, ""},
 		{tree.Patch{"a": file(""), "b": file(""), "c": file(""), "d": file("")}, "the limit is 3"},
 		{tree.Patch{"a": file(strings.Repeat("x", 60)), "b": file(strings.Repeat("x", 60))}, "limit of 100 bytes"},
 		{tree.Patch{"../x": file("")}, "not a plain path"},

@@ -69,7 +69,7 @@ const dump = `test ! -e "$HOME/sprung" || { echo SPRUNG; cat "$HOME/sprung"; }
 env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline secret linked/go.mod
 find . "$HOME" /tmp /run /etc/hosts -type f -size -1000k -exec cat {} +; git cat-file --batch-all-objects --batch; git config --list; true`
 
-// Invariants 1 and 2: the token stays out of work sandboxes, files, arguments
+// The token stays out of work sandboxes, files, arguments
 // and results, and each command has only its own environment.
 func TestHostileRepositoryGetsNothing(t *testing.T) {
 	const workerOnly = "made-up-value-of-the-worker"
@@ -139,7 +139,7 @@ func TestHostileRepositoryGetsNothing(t *testing.T) {
 	}
 }
 
-// Invariant 1: the token goes only to the configured host, never across a redirect.
+// The token goes only to the configured host, never across a redirect.
 func TestTokenDoesNotTravel(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
@@ -161,7 +161,7 @@ func TestTokenDoesNotTravel(t *testing.T) {
 	testkit.Equal(t, len(w.server.Requests()), 2)
 }
 
-// Invariants 3 and 4: whatever runs in the work sandbox, what leaves it is only
+// Whatever runs in the work sandbox, what leaves it is only
 // data, capped and checked.
 func TestSubvertedWorkSandboxGetsNothingPushed(t *testing.T) {
 	for script, want := range map[string]string{

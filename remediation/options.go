@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cofferdam/cofferdam/internal/names"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/golang"
-	"github.com/cofferdam/cofferdam/remediation/internal/names"
 	"github.com/cofferdam/cofferdam/remediation/npm"
 	"github.com/cofferdam/cofferdam/sandbox"
 )

@@ -13,9 +13,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cofferdam/cofferdam/internal/names"
 	"github.com/cofferdam/cofferdam/remediation/findings"
 	"github.com/cofferdam/cofferdam/remediation/internal/gitrepo"
-	"github.com/cofferdam/cofferdam/remediation/internal/names"
 )
 
 // repository is a path, a URL or owner/name, understood.

@@ -6,14 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"regexp"
 	"slices"
 	"time"
 
+	"github.com/cofferdam/cofferdam/internal/names"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/findings"
 	"github.com/cofferdam/cofferdam/remediation/internal/gitrepo"
-	"github.com/cofferdam/cofferdam/remediation/internal/names"
 	"github.com/cofferdam/cofferdam/remediation/tree"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
@@ -39,8 +38,6 @@ type Source struct {
 	branches *branches
 }
 
-var commitID = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
-
 // Fetch copies a repository, given as in [Request], into a trusted sandbox.
 // The caller must close the Source.
 func (f *Fixer) Fetch(ctx context.Context, location string, opts *FetchOptions) (*Source, error) {
@@ -54,7 +51,7 @@ func (f *Fixer) Fetch(ctx context.Context, location string, opts *FetchOptions) 
 func (f *Fixer) fetch(ctx context.Context, repo repository, opts FetchOptions) (_ *Source, err error) {
 	revision := "HEAD"
 	switch {
-	case commitID.MatchString(opts.Commit):
+	case names.IsCommit(opts.Commit):
 		revision = opts.Commit
 	case opts.Commit == "" && names.IsBranch(opts.Branch):
 		revision = "refs/heads/" + opts.Branch

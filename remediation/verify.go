@@ -67,7 +67,7 @@ func (s *Source) Verify(ctx context.Context, p *Proposal) (*Proof, error) {
 	proof := &Proof{source: s, group: p.Group}
 	if len(changed) > 0 {
 		result.Changes, result.Strategy = append(result.Changes, p.Changes...), mostInvasive(p.Changes)
-		result.Notes = slices.Concat(result.Notes, majorJumps(p.Changes), p.Notes, evidence.Notes)
+		result.Notes = slices.Concat(result.Notes, majorJumps(p.Changes), belowPatched(p), p.Notes, evidence.Notes, s.otherFiles(changed))
 		proof.patch, proof.subject = patch, subject(result, t.Vulnerability)
 	}
 	result.Detail = f.show(result.Detail)
@@ -130,6 +130,13 @@ func (s *Source) judge(ctx context.Context, t target, p *Proposal, after tree.Tr
 			result.Notes = append(result.Notes, note)
 		}
 	}
+	if len(before) == 0 {
+		for _, link := range s.files.Paths(func(name string) bool { return s.files[name].Mode == tree.Symlink }) {
+			if t.driver.Role(link) == ecosystem.Manifest && t.Covers(link) {
+				return fmt.Errorf("%s is a link, which is not followed, so the package may be installed there", link)
+			}
+		}
+	}
 	var reasons []string
 	for _, obstacle := range p.Obstacles {
 		reasons = append(reasons, obstacle.Reason)
@@ -183,25 +190,4 @@ func stillVulnerable(left []ecosystem.Copy) string {
 		places = append(places, cmp.Or(c.Version, "an unknown version")+" in "+c.File)
 	}
 	return "still vulnerable: " + strings.Join(slices.Compact(places), ", ")
-}
-
-func majorJumps(changes []ecosystem.Change) (notes []string) {
-	for _, c := range changes {
-		note := fmt.Sprintf("%s crosses a major version, from %s to %s", c.Package, c.From, c.To)
-		if c.To != "" && versions.Major(c.From) != versions.Major(c.To) && !slices.Contains(notes, note) {
-			notes = append(notes, note)
-		}
-	}
-	return notes
-}
-
-// subject words the commit, from a checked name and checked versions alone.
-func subject(r Result, v ecosystem.Vulnerability) string {
-	from := slices.DeleteFunc(slices.Clone(r.VersionsBefore), func(version string) bool { return slices.Contains(r.VersionsAfter, version) })
-	to := slices.DeleteFunc(slices.Clone(r.VersionsAfter), v.Affects)
-	text := fmt.Sprintf("Bump %s from %s to %s", r.Package, strings.Join(from, ", "), strings.Join(to, ", "))
-	if len(from) == 0 || len(to) == 0 || len(text) > 200 {
-		return "Bump " + r.Package
-	}
-	return text
 }

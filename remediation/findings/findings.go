@@ -14,7 +14,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/cofferdam/cofferdam/remediation/internal/names"
+	"github.com/cofferdam/cofferdam/internal/names"
 	"github.com/cofferdam/cofferdam/remediation/internal/versions"
 )
 
@@ -80,7 +80,10 @@ func (f Finding) Clean() (Finding, error) {
 	check(f.PatchedVersion == "" || versions.Plausible(f.PatchedVersion), "patched_version %.80q is not one version", f.PatchedVersion)
 	check(f.VulnerableVersionRange != "" || f.PatchedVersion != "", "vulnerable_version_range and patched_version are both missing")
 	if f.VulnerableVersionRange != "" {
-		_, err := versions.ParseRange(f.VulnerableVersionRange)
+		r, err := versions.ParseRange(f.VulnerableVersionRange)
+		if f.Ecosystem == "go" || f.Ecosystem == "npm" {
+			err = cmp.Or(err, versions.For(f.Ecosystem).Check(r))
+		}
 		check(err == nil, "vulnerable_version_range %.80q: %v", f.VulnerableVersionRange, err)
 	}
 	if faults != nil {

@@ -55,6 +55,7 @@ func TestBadRowIsReportedWithPositionAndReason(t *testing.T) {
 		with("default_branch", `"a..b"`):        "default_branch",
 		with("manifest_path", `"../go.mod"`):    "manifest_path",
 
+		with("vulnerable_version_range", `"< 0.3.x"`):              `vulnerable_version_range "< 0.3.x": "0.3.x" is not a version`,
 		with("vulnerable_version_range", `"old ones"`):             `vulnerable_version_range "old ones": want comparisons`,
 		with("vulnerable_version_range", `"< 1.0, >= 2.0, < 2.2"`): `vulnerable_version_range "< 1.0, >= 2.0, < 2.2": it has two bounds`,
 	} {

@@ -140,19 +140,19 @@ func (d *Driver) survey(ctx context.Context, files tree.Tree, v ecosystem.Vulner
 // usesIn finds the package in one manifest.
 func (d *Driver) usesIn(ctx context.Context, files tree.Tree, m *manifest, pkg string) (uses []use, err error) {
 	version, listed := m.requires[pkg]
-	if !listed && !m.listsEverything() && mentions(files, m.name, pkg) {
+	if !listed && !m.listsEverything() && mayBuild(files, m.name, pkg) {
 		if version, err = d.selected(ctx, files, m, pkg); err != nil {
 			return nil, fmt.Errorf("%s: %w", m.name, err)
 		}
 	}
 	required := module.Version{Path: pkg, Version: version}
-	if source := m.source(required); version != "" && source == required {
-		uses = append(uses, use{Copy: ecosystem.Copy{File: m.name, Version: version}, in: m})
-	} else if version != "" && source.Path != pkg && !m.ownsSource(files, source, pkg) {
+	if by, fork := m.fork(files, required); version != "" && by != nil {
 		uses = append(uses, use{
 			Copy:     ecosystem.Copy{File: m.name, Version: version},
-			obstacle: fmt.Sprintf("%s replaces %s with %s, which has to be fixed by hand", m.name, pkg, source),
+			obstacle: fmt.Sprintf("%s replaces %s with %s, which has to be fixed by hand", by.name, pkg, fork),
 		})
+	} else if version != "" && m.source(required) == required {
+		uses = append(uses, use{Copy: ecosystem.Copy{File: m.name, Version: version}, in: m})
 	}
 	for _, r := range m.replaces {
 		inForce := r.Old.Version == "" || m.requires[r.Old.Path] == r.Old.Version || r.Old == required || m.isWorkspace()

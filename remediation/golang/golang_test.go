@@ -2,6 +2,7 @@ package golang_test
 
 import (
 	"fmt"
+	"maps"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -117,6 +118,16 @@ func TestRetractedAndExcludedVersionsArePassedOver(t *testing.T) {
 	testkit.Equal(t, w.fix(lib, remediation.Fixed, "< 1.0.1").VersionsAfter, []string{"v1.0.3"})
 }
 
+func TestReleaseBetweenTheRangeAndThePatchedVersionIsPointedOut(t *testing.T) {
+	w := newWorld(t)
+	w.Publish(lib, nil, "v1.0.0", "v1.0.1", "v1.0.2")
+	w.app("v1.0.0")
+	rows := fixtest.Rows("go", lib, "= 1.0.0")
+	rows[0].PatchedVersion = "1.0.2"
+	testkit.Equal(t, fixtest.Fix(t, w.driver(), w.repo, rows, remediation.Fixed).Notes,
+		[]string{"v1.0.1 is outside the vulnerable range, but below the patched version that a finding names, 1.0.2"})
+}
+
 func TestWhenNothingCanBeDone(t *testing.T) {
 	w := newWorld(t)
 	w.Publish(lib, files{"sub/sub.go": "package sub\n"}, "v1.3.0", "v1.3.1-rc.1")
@@ -220,6 +231,23 @@ func TestOldModuleThatDoesNotListIt(t *testing.T) {
 	w.loads(result.Branch, true, ".")
 }
 
+func TestOldModuleWithItOnlyInTheGraph(t *testing.T) {
+	for name, c := range map[string]struct {
+		uses files
+		want remediation.Status
+	}{"nothing imports it": {nil, remediation.NotAffected}, "a dependency's test does": {files{"mid_test.go": imports(lib)}, remediation.Fixed}} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.Publish(lib, files{"go.mod": "module " + lib + "\n"}, "v1.0.0", "v1.0.1")
+			mid := files{"go.mod": "module example.test/mid\nrequire " + lib + " v1.0.0\n"}
+			maps.Copy(mid, c.uses)
+			w.Publish("example.test/mid", mid, "v1.0.0")
+			w.commit(files{"go.mod": "module example.test/app\n\ngo 1.16\n\nrequire example.test/mid v1.0.0\n", "app.go": imports("example.test/mid")}, ".")
+			w.fix(lib, c.want, "< 1.0.1")
+		})
+	}
+}
+
 func TestReplaceDirectives(t *testing.T) {
 	t.Run("a pin is raised", func(t *testing.T) {
 		w := newWorld(t)
@@ -234,7 +262,11 @@ func TestReplaceDirectives(t *testing.T) {
 		w.Publish(lib, nil, "v1.0.0", "v1.0.1")
 		w.Publish("example.test/fork", files{"go.mod": goMod(lib)}, "v1.0.0")
 		w.app("v1.0.0", "replace "+lib+" => example.test/fork v1.0.0")
-		testkit.Contains(t, w.fix(lib, remediation.Failed, "< 1.0.1").Error, "replaces "+lib+" with example.test/fork")
+		testkit.Contains(t, w.fix(lib, remediation.Failed, "< 1.0.1").Error, "go.mod replaces "+lib+" with example.test/fork")
+
+		w.app("v1.0.0")
+		w.repo.Commit(files{"go.work": "go 1.21\nuse .\nreplace " + lib + " => example.test/fork v1.0.0\n"})
+		testkit.Contains(t, w.fix(lib, remediation.Failed, "< 1.0.1").Error, "go.work replaces "+lib+" with example.test/fork")
 	})
 }
 

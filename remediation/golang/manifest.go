@@ -49,6 +49,18 @@ func mentions(files tree.Tree, name, pkg string) bool {
 		!tracked && bytes.Contains(files[name].Data, []byte("require"))
 }
 
+// mayBuild reports whether a module may compile code of pkg. One that is only in
+// the requirement graph has a checksum for its go.mod, and none for its archive.
+func mayBuild(files tree.Tree, name, pkg string) bool {
+	sums, tracked := files[sumsOf(name)]
+	for mod := range parseSums(sums.Data).subjects() {
+		if mod.Path == pkg && !strings.HasSuffix(mod.Version, "/go.mod") {
+			return true
+		}
+	}
+	return !tracked
+}
+
 // parseManifest reads a manifest of the tree. One that is missing is empty.
 func parseManifest(files tree.Tree, name string) (*manifest, error) {
 	return parseText(name, files[name].Data)
@@ -117,12 +129,26 @@ func (m *manifest) local(source module.Version) (name string, ok bool) {
 	return path.Join(m.dir, source.Path, "go.mod"), source.Version == "" && !path.IsAbs(source.Path)
 }
 
-// ownsSource reports whether a replacement is a directory above the manifest
-// that holds pkg: the repository is then that package, and has no copy of it.
-func (m *manifest) ownsSource(files tree.Tree, source module.Version, pkg string) bool {
-	name, ok := m.local(source)
-	above := path.Dir(name) == "." || strings.HasPrefix(m.dir, path.Dir(name)+"/")
-	return ok && above && modfile.ModulePath(files[name].Data) == pkg
+// fork returns the manifest, m or a workspace of it, that swaps a module for
+// other code, whose version says nothing. A directory above m that holds the
+// module is no fork: the repository is that module, and has no copy of it.
+func (m *manifest) fork(files tree.Tree, mod module.Version) (by *manifest, source module.Version) {
+	deciders := []*manifest{m}
+	for dir, top := m.dir, false; !top; dir, top = path.Dir(dir), dir == "." {
+		if work, err := parseManifest(files, path.Join(dir, "go.work")); err == nil && slices.Contains(work.members, m.dir) {
+			deciders = append(deciders, work)
+		}
+	}
+	for _, by := range deciders {
+		source := by.source(mod)
+		name, isLocal := by.local(source)
+		above := path.Dir(name) == "." || strings.HasPrefix(m.dir, path.Dir(name)+"/")
+		isOwn := isLocal && above && modfile.ModulePath(files[name].Data) == mod.Path
+		if source.Path != mod.Path && !isOwn {
+			return by, source
+		}
+	}
+	return nil, mod
 }
 
 // vendored is one module of a vendor directory.

@@ -97,6 +97,10 @@ func (u *upgrade) module(ctx context.Context, m *manifest) error {
 	if err != nil {
 		return err
 	}
+	// Before Go 1.17, tidying drops the requirement on what only others' tests use, and the fix with it.
+	if tidied, err := parseText(m.name, final.mod); err != nil || slices.ContainsFunc(wanted, func(mod module.Version) bool { return tidied.requires[mod.Path] == "" }) {
+		final = got
+	}
 	if final.mod, err = keepStyle(m.name, original.mod, final.mod); err != nil {
 		return err
 	}

@@ -110,6 +110,11 @@ func (d *Driver) checkManifest(ctx context.Context, p *proxy, before, after tree
 		} else if len(has) < len(had) {
 			return nil, fmt.Errorf("%s was taken out, which does not show that the build no longer needs it", pkg)
 		}
+		for _, u := range has {
+			if u.obstacle != "" && !slices.ContainsFunc(had, func(old use) bool { return old.Copy == u.Copy }) {
+				return nil, errors.New(u.obstacle)
+			}
+		}
 	}
 
 	oldSums, newSums := parseSums(before[sumsOf(name)].Data).subjects(), parseSums(after[sumsOf(name)].Data).subjects()

@@ -16,6 +16,7 @@ import (
 	"github.com/cofferdam/cofferdam/remediation"
 	"github.com/cofferdam/cofferdam/remediation/golang"
 	"github.com/cofferdam/cofferdam/remediation/internal/fixtest"
+	"github.com/cofferdam/cofferdam/remediation/tree"
 )
 
 func TestForgeriesAreRefused(t *testing.T) {
@@ -45,6 +46,16 @@ func TestForgeriesAreRefused(t *testing.T) {
 			p[vendored], p["vendor/modules.txt"] = original(vendored), strings.Replace(p["vendor/modules.txt"], "# "+lib+" v1.0.1\n", "", 1)
 		}},
 	})
+}
+
+func TestRaisingTheRequirementOnAForkIsRefused(t *testing.T) {
+	w := newWorld(t)
+	w.Publish(lib, nil, "v1.0.0", "v1.0.1")
+	forked := goMod("example.test/app", "require "+lib+" v1.0.0", "replace "+lib+" => ./fork")
+	before := tree.Tree{"go.mod": {Mode: tree.Regular, Data: []byte(forked)}}
+	after := before.Apply(tree.Patch{"go.mod": {Mode: tree.Regular, Data: []byte(strings.Replace(forked, "v1.0.0", "v1.0.1", 1))}})
+	_, err := w.driver().Verify(t.Context(), before, after, lib)
+	testkit.ErrorSays(t, err, "has to be fixed by hand")
 }
 
 func TestChecksumDatabase(t *testing.T) {

@@ -30,11 +30,15 @@ func (d *Driver) connect(ctx context.Context) (*index, error) {
 }
 
 func operatorOptions(ctx context.Context, ca []byte) (Options, error) {
-	out, err := registry.Ask(ctx, "npm", "config", "list", "--json", "--no-update-notifier", "--logs-max=0")
+	out, err := registry.Ask(ctx, "npm", "config", "list", "--json", "--no-update-notifier")
 	if err != nil {
 		return Options{}, err
 	}
 	config := membersOf(string(out))
+	agent, _, _ := strings.Cut(strings.TrimPrefix(config.get("user-agent").Str, "npm/"), " ")
+	if version := cmp.Or(config.get("npm-version").Str, agent); order.Valid(version) && order.Compare(version, "8.3.0") < 0 {
+		return Options{}, fmt.Errorf("npm %s is too old; install 8.3 or later, which can still write the older lockfiles", version)
+	}
 	opts := Options{Registry: config.get("registry").Str, Scopes: map[string]string{}, CA: ca}
 	for _, m := range config {
 		if match := scopeRegistry.FindStringSubmatch(m.key); match != nil {

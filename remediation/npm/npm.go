@@ -99,45 +99,79 @@ func (d *Driver) Installed(_ context.Context, files tree.Tree, v ecosystem.Vulne
 // gap is a file that involves the package, at a version that cannot be known.
 type gap struct{ file, reason string }
 
-// survey loads the projects that mention the package.
+// survey loads the projects that may involve the package.
 func (d *Driver) survey(files tree.Tree, v ecosystem.Vulnerability) (projects []*project, gaps []gap) {
-	mention := regexp.MustCompile(`(^|[\s"':])/?` + regexp.QuoteMeta(v.Package) + `[@/]`)
 	names := files.Paths(func(name string) bool {
-		return d.Role(name) == ecosystem.Manifest && files[name].IsRegular() && v.Covers(name) && mayMention(files[name].Data, v.Package)
+		return d.Role(name) == ecosystem.Manifest && files[name].IsRegular() && v.Covers(name)
 	})
-	accounted := map[string]bool{}
+	involved := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !v.Names(name) && !mayMention(name, files[name].Data, v.Package) })
+	mention := regexp.MustCompile(`(^|[\s"':])/?` + regexp.QuoteMeta(v.Package) + `[@/]`)
+	locked, anyLockfile := map[string]bool{}, false
 	for _, name := range names {
-		beside := path.Join(path.Dir(name), "package.json")
-		switch base := path.Base(name); {
-		case slices.Contains(foreignLocks, base) && (base == "bun.lockb" || mention.Match(files[name].Data)):
-			gaps, accounted[beside] = append(gaps, gap{name, fmt.Sprintf("%s belongs to a package manager that has no driver", name)}), true
-		case isLockfile(files, name):
-			p, err := loadProject(readerOf(files), name)
-			if err != nil {
-				gaps, accounted[beside] = append(gaps, gap{name, err.Error()}), true
-				continue
-			}
-			for _, manifest := range p.manifests() {
-				accounted[manifest] = true
-			}
-			projects = append(projects, p)
+		isForeign := slices.Contains(foreignLocks, path.Base(name))
+		if !isForeign && !isLockfile(files, name) {
+			continue
 		}
-	}
-	// A manifest with no lockfile counts if a finding names it, or if it is all there is.
-	alone := len(projects)+len(gaps) == 0
-	for _, name := range names {
-		if path.Base(name) == "package.json" && !accounted[name] && (alone || v.Names(name)) {
-			if n, declared := needsOf(membersOf(string(files[name].Data)), true)[v.Package]; declared && !n.isPeer() {
-				gaps = append(gaps, gap{name, fmt.Sprintf("%s asks for %s, but no committed lockfile holds it; run npm install and commit the lockfile", name, v.Package)})
+		locked[path.Join(path.Dir(name), "package.json")], anyLockfile = true, true
+		if isForeign && (mention.Match(files[name].Data) || path.Base(name) == "bun.lockb" && slices.Contains(involved, name)) {
+			gaps = append(gaps, gap{name, name + " belongs to a package manager that has no driver"})
+		}
+		if isForeign || !slices.ContainsFunc(involved, func(other string) bool { return isBelow(other, name) }) {
+			continue
+		}
+		p, err := loadProject(readerOf(files), name)
+		if err != nil {
+			if slices.Contains(involved, name) {
+				gaps = append(gaps, gap{name, err.Error()})
 			}
+			continue
+		}
+		for _, manifest := range p.manifests() {
+			locked[manifest] = true
+		}
+		projects, gaps = append(projects, p), append(gaps, p.doubts(v.Package)...)
+	}
+	// With no lockfile, any dependency may bring the package in. That counts where
+	// a finding points or there is nothing else, and so does a vulnerable pin.
+	for _, name := range names {
+		if path.Base(name) != "package.json" || locked[name] {
+			continue
+		}
+		needs := needsOf(membersOf(string(files[name].Data)), true)
+		pinned := string(needs[v.Package].spec)
+		if len(needs) > 0 && (!anyLockfile || v.Names(name)) || strings.Count(pinned, ".") >= 2 && order.Valid(pinned) && v.Affects(pinned) {
+			gaps = append(gaps, gap{name, name + " has no committed lockfile; run npm install and commit the lockfile"})
 		}
 	}
 	return projects, gaps
 }
 
-// mayMention spares parsing most files. An escape could spell the name another way.
-func mayMention(data []byte, pkg string) bool {
-	return bytes.Contains(data, []byte(pkg)) || bytes.Contains(data, []byte(`\u`)) || bytes.Contains(data, []byte(`\/`))
+// doubts says why the lockfile may not tell the truth about pkg.
+func (p *project) doubts(pkg string) (gaps []gap) {
+	nodes := p.sorted()
+	for _, n := range nodes {
+		if n.manifest != "" && slices.ContainsFunc(n.out, func(e *edge) bool { return e.name == pkg && !e.isPeer() && !e.met() }) {
+			gaps = append(gaps, gap{p.lockfile, fmt.Sprintf("%s does not have the %s that %s asks for; run npm install", p.lockfile, pkg, n.manifest)})
+		}
+	}
+	alike := slices.DeleteFunc(nodes, func(n *node) bool { return !n.isPackage() || !strings.EqualFold(n.name, pkg) })
+	if len(alike) > 0 && !slices.ContainsFunc(alike, func(n *node) bool { return n.name == pkg }) {
+		gaps = append(gaps, gap{p.lockfile, fmt.Sprintf("%s has %s, and the findings say %s; they must spell it as npm does", p.lockfile, alike[0].name, pkg)})
+	}
+	return gaps
+}
+
+// mayMention spares parsing most files. An escape could spell the name another
+// way, and what is no lockfile at all, such as a Git LFS pointer, could stand for anything.
+func mayMention(name string, data []byte, pkg string) bool {
+	has := func(text string) bool { return bytes.Contains(data, []byte(text)) }
+	return has(pkg) || has(`\u`) || has(`\/`) || slices.Contains(lockNames, path.Base(name)) && !has("{") ||
+		bytes.Contains(bytes.ToLower(data), []byte(strings.ToLower(pkg)))
+}
+
+// isBelow reports whether name is in the lockfile's directory or beneath it, where its workspaces are.
+func isBelow(name, lockfile string) bool {
+	return path.Dir(lockfile) == "." || strings.HasPrefix(name, path.Dir(lockfile)+"/")
 }
 
 // isLockfile reports whether npm goes by name: a shrinkwrap puts a package-lock.json out of use.

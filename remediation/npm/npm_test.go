@@ -297,7 +297,7 @@ func TestEveryProjectOfTheRepository(t *testing.T) {
 	w.repo.Commit(files{
 		".github/actions/x/package.json": text, ".github/actions/x/npm-shrinkwrap.json": lock,
 		"test/fixtures/package.json": text, "test/fixtures/package-lock.json": lock,
-		"other/package.json": "{}", "other/package-lock.json": "not JSON, and about something else",
+		"other/package.json": "{}", "other/package-lock.json": `{"broken, and about something else`,
 	})
 	w.Publish(leaves...)
 	testkit.Equal(t, w.repo.Changed(w.fix(remediation.Fixed, "< 1.0.1").Branch),
@@ -329,6 +329,10 @@ func TestWhatCannotBeKnownIsNotSuccess(t *testing.T) {
 		"no committed lockfile":           {},
 		"yarn.lock belongs to a package":  {"yarn.lock": "leaf@^1.0.0:\n  version \"1.0.0\"\n"},
 		"package-lock.json cannot be":     {"package-lock.json": "<<<<<<< ours\n" + lock},
+		"invalid character 'v'":           {"package-lock.json": "version https://git-lfs.example.test/spec/v1\n"},
+		"does not have the leaf that":     {"package-lock.json": `{"lockfileVersion": 3, "packages": {"": {}}}`},
+		"must spell it as npm does":       {"package-lock.json": edited(`node_modules/leaf`, `node_modules/Leaf`)},
+		"svc/package.json has no":         {"package-lock.json": edited(`"version": "1.0.0",\s+"resolved"`, `"version": "1.0.1", "resolved"`), "svc/package.json": `{` + needs(`"leaf": "1.0.0"`) + `}`},
 		"has lockfileVersion 9":           {"package-lock.json": edited(`"lockfileVersion": \d`, `"lockfileVersion": 9`)},
 		"is bundled":                      {"package-lock.json": edited(`"integrity"`, `"inBundle": true, "integrity"`)},
 		"not installed from a registry":   {"package-lock.json": edited(`"https:[^"]*"`, `"git+https://git.example.test/leaf.git#abc"`)},
@@ -337,6 +341,10 @@ func TestWhatCannotBeKnownIsNotSuccess(t *testing.T) {
 		w.repo = testkit.NewRepo(t, contents).Commit(files{"package.json": text})
 		testkit.Contains(t, w.fix(remediation.Failed, "< 1.0.1").Error, "plan phase: ", want)
 	}
+	w.repo = testkit.NewRepo(t, nil).Commit(files{"package.json": manifest(needs(`"mid": "1.0.0"`))})
+	testkit.Contains(t, w.fix(remediation.Failed, "< 1.0.1").Error, "no committed lockfile")
+	w.repo.Commit(files{"package-lock.json": "-> elsewhere.json", "package.json": "{}"})
+	testkit.Contains(t, w.fix(remediation.Failed, "< 1.0.1").Error, "package-lock.json is a link")
 }
 
 func TestProjectsOwnScopeIsNotTakenFromTheDefaultRegistry(t *testing.T) {
@@ -373,8 +381,22 @@ func TestForgeriesAreRefused(t *testing.T) {
 		"lockfile shadowed":       fixtest.Set("npm-shrinkwrap.json", "{}", "new lockfile"),
 		"configuration":           fixtest.Set(".npmrc", "registry=https://evil.example.test", "configures the package manager"),
 		"package manager":         fixtest.Replace("package.json", `"name"`, `"packageManager": "npm@1", "name"`, "configures the package manager"),
+		"install script":          fixtest.Replace("package.json", `"name"`, `"scripts": {"postinstall": "sh x"}, "name"`, "runs on every install"),
+		"dependency dropped":      fixtest.Replace("package.json", `,\s+"mid": "1.0.0"`, "", "mid was taken out"),
 		"git source":              fixtest.Replace("package.json", `\^1.0.1`, "evil/leaf#main", "new download source"),
 		"alias":                   fixtest.Replace("package.json", `\^1.0.1`, "npm:other@1.0.0", "new download source"),
 		"source in an override":   fixtest.Replace("package.json", `"name"`, `"overrides": {"mid": {"leaf": "file:old"}}, "name"`, "new download source"),
+	})
+}
+
+func TestForgeriesThatTheNextInstallWouldUndoAreRefused(t *testing.T) {
+	w := newWorld(t, "leaf@1.0.0", parent("mid@1.0.0", `"leaf": "1.0.0"`))
+	w.lock(files{"package.json": manifest(`"workspaces": ["a"]`), "a/package.json": `{"name": "a", "optionalDependencies": {"mid": "1.0.0"}}`}, "--lockfile-version=3")
+	w.Publish(leaves...)
+	only := func(entries string) string { return `{"lockfileVersion": 3, "packages": {"": {}` + entries + `}}` }
+	fixtest.Forge(t, w.driver(), w.repo, fixtest.Rows("npm", "leaf", "< 1.0.1"), map[string]fixtest.Forgery{
+		"workspace deleted":           fixtest.Set("package-lock.json", only(""), "the workspace a was taken out"),
+		"optional parent deleted":     fixtest.Set("package-lock.json", only(`, "a": {}, "node_modules/a": {"link": true, "resolved": "a"}`), "still asks for mid"),
+		"override that never applies": fixtest.Replace("package.json", `"leaf"`, `"leaf@9.9.9"`, "does not give it"),
 	})
 }

@@ -48,7 +48,7 @@ func governing(rules []*override, e *edge) (found *override) {
 		if name != e.name || found != nil && len(rule.keys) <= len(found.keys) {
 			continue
 		}
-		selected := selector == "" || selector.admits(e.to.version) || !e.spec.admits(e.to.version) || selector == e.spec
+		selected := selector == "" || selector.overlaps(e.spec)
 		satisfied := !rule.spec.fromRegistry() || rule.spec.admits(e.to.version)
 		if selected && satisfied && descends(e.from, rule.keys[:last], map[step]bool{}) {
 			found = rule

@@ -62,6 +62,18 @@ func (s spec) matcher() func(version string) bool {
 
 func (s spec) admits(version string) bool { return s.matcher()(version) }
 
+// overlaps reports whether some version is in both ranges.
+func (s spec) overlaps(other spec) bool {
+	_, wanted := other.split()
+	a, aErr := semver.NPM.ParseConstraint(string(s))
+	b, bErr := semver.NPM.ParseConstraint(wanted)
+	if aErr != nil || bErr != nil {
+		return aErr == nil
+	}
+	both := a.Set()
+	return both.Intersect(b.Set()) == nil && !both.Empty()
+}
+
 // least returns the first of the options that s takes, or "".
 func (s spec) least(options []string) string {
 	if i := slices.IndexFunc(options, s.matcher()); i >= 0 {

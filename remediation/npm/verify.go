@@ -20,6 +20,8 @@ import (
 // settingKeys are the keys of a package.json that configure a package manager.
 var settingKeys = []string{"packageManager", "devEngines", "workspaces", "publishConfig", "resolutions", "pnpm", "bundleDependencies", "bundledDependencies"}
 
+var installScripts = []string{"preinstall", "install", "postinstall", "prepublish", "preprepare", "prepare", "postprepare", "dependencies"}
+
 // Verify implements [ecosystem.Driver].
 func (d *Driver) Verify(ctx context.Context, before, after tree.Tree, pkg string) (evidence ecosystem.Evidence, err error) {
 	x, err := d.connect(ctx)
@@ -41,11 +43,7 @@ func (d *Driver) Verify(ctx context.Context, before, after tree.Tree, pkg string
 		}
 	}
 	for _, lockfile := range after.Paths(func(name string) bool { return d.Role(name) == ecosystem.Manifest && isLockfile(after, name) }) {
-		// A manifest at or below a lockfile may be one of its workspaces.
-		below := func(name string) bool {
-			return path.Dir(lockfile) == "." || strings.HasPrefix(name, path.Dir(lockfile)+"/")
-		}
-		if !slices.ContainsFunc(changed, below) {
+		if !slices.ContainsFunc(changed, func(name string) bool { return isBelow(name, lockfile) }) {
 			continue
 		}
 		was, wasErr := loadProject(readerOf(before), lockfile)
@@ -71,6 +69,12 @@ func checkManifest(wasText, nowText string) (onlyVersions bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	needs := needsOf(now, true)
+	for name := range needsOf(was, true) {
+		if _, kept := needs[name]; !kept {
+			return false, fmt.Errorf("%s was taken out, which does not show that the code no longer needs it", name)
+		}
+	}
 	onlyVersions = true
 	for _, m := range slices.Concat(was, now) {
 		old, next := was.get(m.key).Raw, now.get(m.key).Raw
@@ -82,6 +86,8 @@ func checkManifest(wasText, nowText string) (onlyVersions bool, err error) {
 			if err := checkSpecs(membersOf(old), membersOf(next)); err != nil {
 				return false, err
 			}
+		case m.key == "scripts" && slices.ContainsFunc(installScripts, func(key string) bool { return membersOf(old).get(key).Str != membersOf(next).get(key).Str }):
+			return false, errors.New("a script that runs on every install was changed")
 		default:
 			onlyVersions = false
 		}
@@ -220,6 +226,9 @@ func checkBundled(ctx context.Context, x *index, was, now *project, n *node, pkg
 func checkEdges(was, now *project, pkg string) error {
 	before := map[pinKey]*edge{}
 	for _, n := range was.sorted() {
+		if n.manifest != "" && now.nodes[n.location] == nil {
+			return fmt.Errorf("the workspace %s was taken out", n.location)
+		}
 		for _, e := range n.out {
 			before[pinKey{n.location, e.name}] = e
 		}
@@ -237,10 +246,10 @@ func checkEdges(was, now *project, pkg string) error {
 			case was.ignoresPeers && e.isPeer():
 			case !e.met() && (old == nil || old.met()) && !n.bundled:
 				return fmt.Errorf("%s asks for %s %s, which the lockfile does not give it", n.id(), e.name, e.wants())
-			case old == nil || old.to == nil || old.to.name != pkg:
-			case e.to == nil && !e.isPeer() || e.to != nil && e.to.name != pkg:
-				return fmt.Errorf("%s still asks for %s, which was taken out", n.id(), pkg)
-			case e.to != nil && order.Compare(e.to.version, old.to.version) < 0:
+			case old == nil || old.to == nil:
+			case e.to == nil && !e.isPeer() || e.to != nil && e.to.name != old.to.name:
+				return fmt.Errorf("%s still asks for %s, which was taken out", n.id(), e.name)
+			case e.to != nil && e.to.name == pkg && order.Compare(e.to.version, old.to.version) < 0:
 				return fmt.Errorf("%s is downgraded from %s to %s", pkg, old.to.version, e.to.version)
 			}
 		}

@@ -5,9 +5,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/cofferdam/cofferdam/internal/capped"
 	"github.com/cofferdam/cofferdam/internal/plaintext"
@@ -19,12 +21,20 @@ import (
 type Local struct {
 	// GitDir is the absolute path of its .git, or of the bare repository.
 	GitDir string
+
+	// owner, if set, is who git runs as.
+	owner *syscall.Credential
 }
 
 func (o Local) fetch(ctx context.Context, r *Repo, revision string, patterns []string) error {
 	base, err := o.text(ctx, "rev-parse", "--verify", revision+"^{commit}")
 	if err != nil {
 		return fmt.Errorf("finding the commit of %s: %w", revision, err)
+	}
+	if head, _ := o.text(ctx, "symbolic-ref", "-q", "HEAD"); revision == "HEAD" && slices.ContainsFunc(patterns, func(pattern string) bool {
+		return strings.HasPrefix(head, strings.TrimSuffix(pattern, "*"))
+	}) {
+		return fmt.Errorf("%s is checked out, and is itself a fix; switch to the branch that should be fixed", strings.TrimPrefix(head, "refs/heads/"))
 	}
 	tips := base + " " + baseRef
 	if len(patterns) > 0 {
@@ -59,6 +69,7 @@ while [ $# -gt 0 ]; do echo "$1" >>shallow; git update-ref "$2" "$1"; shift 2; d
 }
 
 func (o Local) push(ctx context.Context, r *Repo, commit, branch, lease string) error {
+	o = o.asOwner(ctx)
 	ref := "refs/heads/" + branch
 	worktrees, err := o.text(ctx, "worktree", "list", "--porcelain")
 	if err != nil {
@@ -88,6 +99,18 @@ func (o Local) push(ctx context.Context, r *Repo, commit, branch, lease string) 
 	return o.git(ctx, nil, io.Discard, append(args, "update-ref", "--no-deref", "-m", "cofferdam fix", ref, commit, lease)...)
 }
 
+// asOwner has root write as the repository's owner, who could not otherwise delete the branch.
+func (o Local) asOwner(ctx context.Context) Local {
+	if info, err := os.Stat(o.GitDir); err == nil && os.Geteuid() == 0 {
+		stat := info.Sys().(*syscall.Stat_t)
+		owned := Local{o.GitDir, &syscall.Credential{Uid: stat.Uid, Gid: stat.Gid}}
+		if stat.Uid != 0 && owned.git(ctx, nil, io.Discard, "rev-parse", "--git-dir") == nil {
+			return owned
+		}
+	}
+	return o
+}
+
 func (o Local) text(ctx context.Context, args ...string) (string, error) {
 	var out strings.Builder
 	err := o.git(ctx, nil, &out, args...)
@@ -104,6 +127,7 @@ func (o Local) git(ctx context.Context, stdin io.Reader, stdout io.Writer, args 
 	cmd.Env = append(cmd.Env, "GIT_ALLOW_PROTOCOL=none", "GIT_NO_LAZY_FETCH=1", "COFFERDAM_FALSE=false")
 	complaint := &capped.Tail{Limit: 1000}
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = "/", stdin, stdout, complaint
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: o.owner}
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("git: %w: %s", err, strings.TrimSpace(plaintext.Clean(complaint.String())))
 	}

@@ -130,11 +130,13 @@ func Ask(ctx context.Context, program string, args ...string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
 	// Node.js would spend a quarter of its time on certificates that it will not use.
 	cmd.Dir, cmd.Env = "/", append(cmd.Environ(), "NODE_EXTRA_CA_CERTS=")
+	complaint := &capped.Tail{Limit: 500}
+	cmd.Stderr = complaint
 	out, err := cmd.Output()
 	if errors.Is(err, exec.ErrNotFound) {
 		return nil, fmt.Errorf("%s is not on PATH; install it", program)
 	} else if err != nil {
-		return nil, fmt.Errorf("%s %s: %w", program, strings.Join(args, " "), err)
+		return nil, fmt.Errorf("%s %s: %w: %s", program, strings.Join(args, " "), err, strings.TrimSpace(complaint.String()))
 	}
 	return out, nil
 }

@@ -1,0 +1,54 @@
+package remediation
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cofferdam/cofferdam/remediation/ecosystem"
+	"github.com/cofferdam/cofferdam/remediation/findings"
+	"github.com/cofferdam/cofferdam/remediation/internal/versions"
+)
+
+func majorJumps(changes []ecosystem.Change) (notes []string) {
+	for _, c := range changes {
+		note := fmt.Sprintf("%s crosses a major version, from %s to %s", c.Package, c.From, c.To)
+		if c.To != "" && versions.Major(c.From) != versions.Major(c.To) && !slices.Contains(notes, note) {
+			notes = append(notes, note)
+		}
+	}
+	return notes
+}
+
+// belowPatched points out a finding whose range and patched version disagree about the new version.
+func belowPatched(p *Proposal) (notes []string) {
+	for _, row := range p.Group.Findings {
+		v, err := ecosystem.NewVulnerability(findings.Group{Ecosystem: p.Group.Ecosystem, Findings: []findings.Finding{row}})
+		for _, c := range p.Changes {
+			note := fmt.Sprintf("%s is outside the vulnerable range, but below the patched version that a finding names, %s", c.To, row.PatchedVersion)
+			if err == nil && c.Package == p.Group.Package && c.To != "" && v.Affects(c.From) && v.Compare(c.To, row.PatchedVersion) < 0 && !slices.Contains(notes, note) {
+				notes = append(notes, note)
+			}
+		}
+	}
+	return notes
+}
+
+// otherFiles points out changes to files that no package manager keeps.
+func (s *Source) otherFiles(changed []string) []string {
+	others := slices.DeleteFunc(slices.Clone(changed), func(name string) bool {
+		return slices.ContainsFunc(s.fixer.opts.Ecosystems, func(d ecosystem.Driver) bool { return d.Role(name) != ecosystem.Unrelated })
+	})
+	return versions.AlsoMoved("the patch", others)
+}
+
+// subject words the commit, from a checked name and checked versions alone.
+func subject(r Result, v ecosystem.Vulnerability) string {
+	from := slices.DeleteFunc(slices.Clone(r.VersionsBefore), func(version string) bool { return slices.Contains(r.VersionsAfter, version) })
+	to := slices.DeleteFunc(slices.Clone(r.VersionsAfter), v.Affects)
+	text := fmt.Sprintf("Bump %s from %s to %s", r.Package, strings.Join(from, ", "), strings.Join(to, ", "))
+	if len(from) == 0 || len(to) == 0 || len(text) > 200 {
+		return "Bump " + r.Package
+	}
+	return text
+}
