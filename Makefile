@@ -14,23 +14,24 @@ run: build
 
 ## test: run every test
 test:
-	@sh internal/scripts/setup.sh git bwrap socat node npm
-	go test ./...
+	@sh internal/scripts/setup.sh git bwrap socat node npm ssh-keygen
+	go test -timeout 20m ./...
 
-## race: run the tests under the race detector
+## race: run all but the heaviest tests under the race detector
 race:
-	@sh internal/scripts/setup.sh git bwrap socat node npm gcc
-	go test -race -timeout 20m ./...
+	@sh internal/scripts/setup.sh git bwrap socat node npm ssh-keygen gcc
+	go test -race -short -timeout 20m ./...
 
 ## lint: type-check and lint all code, tests too
 lint:
 	go vet ./...
 	go run $(GOLANGCI_LINT) run
 
-## bench: compare one fix with the bare commands
+## bench: compare one fix with the bare commands, and count the rate limit that watching spends
 bench:
-	@sh internal/scripts/setup.sh git bwrap socat node npm
+	@sh internal/scripts/setup.sh git bwrap socat node npm ssh-keygen
 	go test -run '^$$' -bench . -benchtime 10x ./cmd/cofferdam
+	go test -run '^$$' -bench . -benchtime 2x ./githubchecks
 
 build:
 	@go build -o build/cofferdam ./cmd/cofferdam

@@ -11,7 +11,6 @@ import (
 	"sync"
 
 	"github.com/cofferdam/cofferdam/remediation/findings"
-	"github.com/cofferdam/cofferdam/remediation/internal/gitrepo"
 	"github.com/cofferdam/cofferdam/remediation/internal/versions"
 )
 
@@ -21,6 +20,9 @@ var (
 	dots       = regexp.MustCompile(`\.{2,}`)
 )
 
+// stranger owns a branch that someone else has a pull request from.
+const stranger = "stranger"
+
 // branches gives each package of a repository a branch of its own.
 //
 // Slugs lose detail: "@a/b" and "a-b" have the same one. A package whose plain
@@ -28,18 +30,24 @@ var (
 // for as long as the branch exists.
 type branches struct {
 	prefix string
-	tips   map[string]gitrepo.Commit
+	// base is set if it is not the default branch: a fix for it is another fix.
+	base string
 
 	mu     sync.Mutex
-	owners map[string]string // plain name to package key
+	owners map[string]string // name to key; "" if the branch exists and does not say
 }
 
-func newBranches(prefix string, tips map[string]gitrepo.Commit) *branches {
-	b := &branches{prefix: prefix, tips: tips, owners: map[string]string{}}
-	for name, tip := range tips {
-		b.owners[name] = tip.Key
+func newBranches(prefix, base string) *branches {
+	return &branches{prefix: prefix, base: base, owners: map[string]string{}}
+}
+
+// claim records whose an existing branch is.
+func (b *branches) claim(name, key string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.owners[name] != stranger {
+		b.owners[name] = cmp.Or(key, b.owners[name])
 	}
-	return b
 }
 
 // reserve settles the names before the groups race for them. A package that is
@@ -54,43 +62,66 @@ func (b *branches) reserve(groups []findings.Group) {
 	}
 }
 
+// stem is a package's plain name without the label. It is cut so that the last
+// part, with a key and ".lock" after it, is a file name.
+func (b *branches) stem(group findings.Group) string {
+	return fmt.Sprintf("%s/%s-%.120s-", b.prefix, slug(group.Ecosystem), slug(group.Package))
+}
+
+// candidates are the two names that a group's branch may have.
+func (b *branches) candidates(group findings.Group) (plain, keyed string) {
+	plain = b.stem(group) + label(group)
+	return plain, plain + "-" + b.key(group)
+}
+
 func (b *branches) name(group findings.Group) string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	key := packageKey(group)
-	// Cut so that the last part, with a key and ".lock" after it, is a file name.
-	plain := fmt.Sprintf("%s/%s-%.120s-%s", b.prefix, slug(group.Ecosystem), slug(group.Package), label(group))
-	keyed := plain + "-" + key
-	if _, exists := b.tips[keyed]; exists || cmp.Or(b.owners[plain], key) != key {
+	key := b.key(group)
+	plain, keyed := b.candidates(group)
+	if _, exists := b.owners[keyed]; exists || cmp.Or(b.owners[plain], key) != key {
 		return keyed
 	}
 	b.owners[plain] = key
 	return plain
 }
 
-// packageKey identifies a package in branch names and in seals.
-func packageKey(group findings.Group) string {
-	return fmt.Sprintf("%.5x", sha256.Sum256([]byte(group.Ecosystem+"\x00"+group.Package)))
+// key identifies a fix in branch names, seals and markers.
+func (b *branches) key(group findings.Group) string {
+	return fmt.Sprintf("%.5x", sha256.Sum256([]byte(group.Ecosystem+"\x00"+group.Package+"\x00"+b.base)))
 }
 
 func slug(name string) string {
 	return cmp.Or(strings.Trim(notInSlug.ReplaceAllString(strings.ToLower(name), "-"), "-"), "dep")
 }
 
+// distinct returns one field's values, sorted, without the empty one.
+func distinct(group findings.Group, field func(findings.Finding) string) (values []string) {
+	for _, row := range group.Findings {
+		if value := field(row); value != "" {
+			values = append(values, value)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(values)))
+}
+
+// highestPatched is empty if no finding names a patched version.
+func highestPatched(group findings.Group) string {
+	patched := distinct(group, func(f findings.Finding) string { return f.PatchedVersion })
+	if len(patched) == 0 {
+		return ""
+	}
+	return slices.MaxFunc(patched, versions.For(group.Ecosystem).Compare)
+}
+
 // label is the highest patched version or, with none, a digest of the CVE IDs.
 // It comes from the findings alone, so a branch can be looked for without a clone.
 func label(group findings.Group) string {
-	var patched, cves []string
-	for _, f := range group.Findings {
-		patched, cves = append(patched, f.PatchedVersion), append(cves, f.CVEID)
+	highest := highestPatched(group)
+	if highest == "" {
+		cves := distinct(group, func(f findings.Finding) string { return f.CVEID })
+		return fmt.Sprintf("%.5x", sha1.Sum([]byte(strings.Join(cves, "\n"))))
 	}
-	distinct := func(list []string) []string {
-		return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(list))), func(s string) bool { return s == "" })
-	}
-	if patched = distinct(patched); len(patched) == 0 {
-		return fmt.Sprintf("%.5x", sha1.Sum([]byte(strings.Join(distinct(cves), "\n"))))
-	}
-	highest := slices.MaxFunc(patched, versions.For(group.Ecosystem).Compare)
 	text := dots.ReplaceAllString(notInLabel.ReplaceAllString(strings.ToLower(highest), "-"), ".")
 	text = cmp.Or(strings.Trim(fmt.Sprintf("%.64s", text), ".-"), "0")
 	if stem, reserved := strings.CutSuffix(text, ".lock"); reserved {

@@ -6,7 +6,6 @@ import (
 
 	"github.com/cofferdam/cofferdam/internal/testkit"
 	"github.com/cofferdam/cofferdam/remediation/findings"
-	"github.com/cofferdam/cofferdam/remediation/internal/gitrepo"
 )
 
 func group(ecosystem, pkg string, patched ...string) findings.Group {
@@ -35,7 +34,7 @@ func TestBranchNames(t *testing.T) {
 		"npm-a-b-1.0.0-rc-lock":                  group("npm", "a..b", "1.0.0-rc.lock"),
 		"npm-" + strings.Repeat("n", 120) + "-1": group("npm", strings.Repeat("n", 214), "1"),
 	} {
-		got := newBranches("fix", nil).name(g)
+		got := newBranches("fix", "").name(g)
 		testkit.Equal(t, got, "fix/"+want)
 		testkit.Run(t, "", nil, "git", "check-ref-format", "refs/heads/"+got)
 	}
@@ -44,9 +43,13 @@ func TestBranchNames(t *testing.T) {
 func TestTwoPackagesNeverShareABranch(t *testing.T) {
 	scoped, dashed := group("npm", "@a/b", "1.0.1"), group("npm", "a-b", "1.0.1")
 	const plain = "fix/npm-a-b-1.0.1"
+	packageKey := newBranches("fix", "").key
 	keyed := func(g findings.Group) string { return plain + "-" + packageKey(g) }
-	names := func(tips map[string]gitrepo.Commit, groups ...findings.Group) (got []string) {
-		b := newBranches("fix", tips)
+	names := func(existing map[string]string, groups ...findings.Group) (got []string) {
+		b := newBranches("fix", "")
+		for name, key := range existing {
+			b.claim(name, key)
+		}
 		b.reserve(groups)
 		for _, g := range groups {
 			got = append(got, b.name(g))
@@ -55,7 +58,7 @@ func TestTwoPackagesNeverShareABranch(t *testing.T) {
 	}
 	testkit.Equal(t, names(nil, scoped, dashed), []string{keyed(scoped), plain})
 	// Whichever had a name first keeps it, with or without the other.
-	testkit.Equal(t, names(map[string]gitrepo.Commit{plain: {Key: packageKey(scoped)}}, scoped, dashed), []string{plain, keyed(dashed)})
-	testkit.Equal(t, names(map[string]gitrepo.Commit{plain: {Key: packageKey(dashed)}}, scoped), []string{keyed(scoped)})
-	testkit.Equal(t, names(map[string]gitrepo.Commit{keyed(scoped): {}}, scoped), []string{keyed(scoped)})
+	testkit.Equal(t, names(map[string]string{plain: packageKey(scoped)}, scoped, dashed), []string{plain, keyed(dashed)})
+	testkit.Equal(t, names(map[string]string{plain: packageKey(dashed)}, scoped), []string{keyed(scoped)})
+	testkit.Equal(t, names(map[string]string{keyed(scoped): ""}, scoped), []string{keyed(scoped)})
 }

@@ -13,8 +13,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/cofferdam/cofferdam/internal/names"
 	"github.com/cofferdam/cofferdam/remediation/findings"
-	"github.com/cofferdam/cofferdam/sandbox"
+	"github.com/cofferdam/cofferdam/remediation/forge"
 )
 
 // Request is one call of [Fixer.Fix].
@@ -24,20 +25,26 @@ type Request struct {
 	Repo string
 	// Findings are what to fix.
 	Findings []findings.Finding
-	// DryRun does everything but push, and puts the diff in each result.
+	// Base is the branch to fix. Empty means the findings' default_branch, or else the repository's own.
+	Base string
+	// DryRun changes nothing anywhere, and puts the diff in each result.
 	DryRun bool
+	// Watch follows the CI of each open pull request to its end.
+	Watch bool
 }
 
 // job is all that a request wants of one repository.
 type job struct {
 	repo    repository
+	base    string
 	groups  []findings.Group
 	results []Result
 }
 
-// Fix pushes a branch for each vulnerable package, and returns the results in
-// order of repository, ecosystem and package. A fix that fails is a result, and
-// stops no other. An error means that the request was bad, and nothing was done.
+// Fix pushes a branch for each vulnerable package and, for an owner/name
+// repository, opens its pull request. The results are in order of repository,
+// ecosystem and package. A fix that fails is a result, and stops no other. An
+// error means that the request was bad, and nothing was done.
 func (f *Fixer) Fix(ctx context.Context, req Request) ([]Result, error) {
 	jobs, err := f.jobs(ctx, req)
 	if err != nil {
@@ -54,7 +61,9 @@ func (f *Fixer) Fix(ctx context.Context, req Request) ([]Result, error) {
 			return nil
 		})
 	}
-	_ = repos.Wait()
+	if _ = repos.Wait(); req.Watch && !req.DryRun {
+		f.watch(ctx, jobs)
+	}
 	results := []Result{}
 	for _, j := range jobs {
 		results = append(results, j.results...)
@@ -81,6 +90,9 @@ func (f *Fixer) jobs(ctx context.Context, req Request) (jobs []*job, err error) 
 	if err != nil {
 		return nil, err
 	}
+	if req.Base != "" && !names.IsBranch(req.Base) {
+		return nil, fmt.Errorf("the base %.100q is not a branch name", req.Base)
+	}
 	if req.Repo != "" {
 		j, err := f.jobFor(ctx, req.Repo, groups)
 		if err != nil || len(j.groups) == 0 {
@@ -92,14 +104,18 @@ func (f *Fixer) jobs(ctx context.Context, req Request) (jobs []*job, err error) 
 		if group.Repo == "" {
 			return nil, fmt.Errorf("no repository is given, and the finding for %s names none", group.Package)
 		}
+		if f.opts.Forge == nil {
+			return nil, errNoForge
+		}
 		if len(jobs) == 0 || !strings.EqualFold(jobs[len(jobs)-1].repo.slug, group.Repo) {
-			jobs = append(jobs, &job{repo: f.opts.GitHub.hosted(group.Repo)})
+			jobs = append(jobs, &job{repo: hosted(group.Repo)})
 		}
 		last := jobs[len(jobs)-1]
 		last.groups = append(last.groups, group)
 	}
 	for _, j := range jobs {
-		if branches := j.baseBranches(); len(branches) > 1 {
+		branches := j.baseBranches()
+		if j.base = cmp.Or(req.Base, cmp.Or(branches...)); req.Base == "" && len(branches) > 1 {
 			return nil, fmt.Errorf("the findings for %s disagree on default_branch: %s", j.repo.name, strings.Join(branches, ", "))
 		}
 	}
@@ -107,7 +123,7 @@ func (f *Fixer) jobs(ctx context.Context, req Request) (jobs []*job, err error) 
 }
 
 func (f *Fixer) jobFor(ctx context.Context, location string, groups []findings.Group) (*job, error) {
-	repo, err := f.opts.GitHub.locate(location)
+	repo, err := f.locate(location)
 	if err != nil {
 		return nil, err
 	}
@@ -140,67 +156,34 @@ func (j *job) baseBranches() (branches []string) {
 	return branches
 }
 
-// run fetches a repository once, and fixes its groups side by side.
-func (f *Fixer) run(ctx context.Context, j *job, lifetime time.Duration, dryRun bool) {
-	j.results = make([]Result, len(j.groups))
-	source, err := f.fetch(ctx, j.repo, FetchOptions{Branch: cmp.Or(j.baseBranches()...), Lifetime: lifetime})
-	if err != nil {
-		for i, group := range j.groups {
-			j.results[i] = f.failed(newResult(j.repo.name, group.Ecosystem, group.Package), err)
-		}
-		return
-	}
-	defer func() {
-		if err := source.Close(ctx); err != nil {
-			for i := range j.results {
-				j.results[i].Error = cmp.Or(j.results[i].Error, f.show(err.Error()))
+// watch follows the CI of every open pull request at once. No sandbox is open by then.
+func (f *Fixer) watch(ctx context.Context, jobs []*job) {
+	var watches sync.WaitGroup
+	defer watches.Wait()
+	watcher, ok := f.opts.Forge.(forge.Watcher)
+	for _, j := range jobs {
+		for i := range j.results {
+			if r := &j.results[i]; ok && r.PRNumber != 0 && r.Status != Declined {
+				watches.Go(func() {
+					r.CIStatus, r.CIDetail = watcher.Watch(ctx, j.repo.slug, r.PRNumber, r.Commit)
+					r.CIDetail = f.show(r.CIDetail)
+				})
 			}
 		}
-	}()
-	source.branches.reserve(j.groups)
-
-	var fixes sync.WaitGroup
-	for i, group := range j.groups {
-		select {
-		case f.slots <- struct{}{}:
-			fixes.Go(func() {
-				defer func() { <-f.slots }()
-				j.results[i] = source.fix(ctx, group, dryRun)
-			})
-		case <-ctx.Done():
-			j.results[i] = f.failed(source.result(group), inStep(ctx, "queue", ctx.Err()))
-		}
 	}
-	fixes.Wait()
 }
 
-// fix takes one group through every step.
-func (s *Source) fix(ctx context.Context, group findings.Group, dryRun bool) (result Result) {
-	f := s.fixer
-	ctx, cancel := context.WithTimeoutCause(ctx, f.opts.Timeout, &sandbox.TimeoutError{Scope: "run", Limit: f.opts.Timeout})
-	defer cancel()
-	defer func() { s.log(group).InfoContext(ctx, "finished", "status", result.Status) }()
+// ErrNoAlerts is returned by [Fixer.Alerts] for a repository that is not on a forge with alerts.
+var ErrNoAlerts = errors.New("only an owner/name repository has alerts of its own")
 
-	if result, err := s.guard(ctx, group); err != nil {
-		return f.failed(result, inStep(ctx, "guard", err))
-	} else if result.Status == Skipped {
-		return result
-	}
-	proposal, err := s.Propose(ctx, group)
+// Alerts returns a repository's open alerts, as [forge.Alerter] does.
+func (f *Fixer) Alerts(ctx context.Context, location string) ([]findings.Finding, error) {
+	repo, err := f.locate(location)
+	alerter, ok := f.opts.Forge.(forge.Alerter)
 	if err != nil {
-		return f.failed(s.result(group), err)
+		return nil, fmt.Errorf("%w: %w", ErrNoAlerts, err)
+	} else if !ok || !repo.takesPullRequests() {
+		return nil, ErrNoAlerts
 	}
-	proof, err := s.Verify(ctx, proposal)
-	if err != nil {
-		return f.failed(s.result(group), err)
-	}
-	if result, err = s.publish(ctx, proof, dryRun); err != nil {
-		return f.failed(s.result(group), err)
-	}
-	return result
-}
-
-func (f *Fixer) failed(result Result, err error) Result {
-	result.Status, result.Error = Failed, f.show(err.Error())
-	return result
+	return alerter.Alerts(ctx, repo.slug)
 }

@@ -13,10 +13,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cofferdam/cofferdam/githubchecks/githubapi"
+	"github.com/cofferdam/cofferdam/githubchecks/githubtest"
 	"github.com/cofferdam/cofferdam/internal/testkit"
 	"github.com/cofferdam/cofferdam/remediation"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/findings"
+	"github.com/cofferdam/cofferdam/remediation/github"
 	"github.com/cofferdam/cofferdam/remediation/golang"
 	"github.com/cofferdam/cofferdam/remediation/internal/fixtest"
 	"github.com/cofferdam/cofferdam/sandbox"
@@ -24,17 +27,17 @@ import (
 )
 
 const (
-	token  = "made-up-token-5f0c2a9e71b4d836"
+	token  = githubtest.Token
 	branch = "cofferdam/dependency-update/go-example-test-a-1.0.1"
 )
 
 type files = testkit.Files
 
-// world is a project that needs the modules a, b and c, and a git server that has it as acme/app.
+// world is a project that needs the modules a, b and c, and a GitHub that has it as acme/app.
 type world struct {
 	t       *testing.T
 	project *testkit.Repo
-	server  *testkit.GitServer
+	server  *githubtest.Server
 	hosted  *testkit.Repo
 	spy     *spy
 	opts    remediation.Options
@@ -48,15 +51,30 @@ func newWorld(t *testing.T) *world {
 		contents["go.mod"] += "\nrequire example.test/" + name + " v1.0.0\n"
 		contents[name+".go"] = "package app\n\nimport _ \"example.test/" + name + "\"\n"
 	}
-	w := &world{t: t, project: testkit.NewRepo(t, contents), server: testkit.NewGitServer(t, token)}
+	w := &world{t: t, project: testkit.NewRepo(t, contents), server: githubtest.New(t)}
 	proxy.Go(w.project.Dir, "mod", "tidy")
-	w.hosted = w.server.Serve("acme/app", w.project.Commit(nil).Commit(nil))
-	w.spy = &spy{driver: testkit.Driver(t, &local.Options{CA: testkit.CA(w.server.Server)}), opened: map[string]int{}}
-	w.opts = remediation.Options{
-		GitHub:     remediation.GitHub{Host: w.server.Host, Token: sandbox.NewSecret(token)},
-		Ecosystems: []ecosystem.Driver{golang.New(&golang.Options{Proxy: proxy.URL})},
-	}
+	w.hosted = testkit.OpenRepo(t, w.server.AddRepo("acme/app", w.project.Commit(nil).Commit(nil).Dir).Dir)
+	w.spy = &spy{driver: testkit.Driver(t, &local.Options{CA: w.server.CA}), opened: map[string]int{}}
+	w.opts.Ecosystems = []ecosystem.Driver{golang.New(&golang.Options{Proxy: proxy.URL})}
+	w.logIn(token)
 	return w
+}
+
+func (w *world) logIn(token string) {
+	credentials, err := githubapi.Token(token)
+	testkit.Must(w.t, err)
+	w.opts.Forge, err = github.New(w.server.Client(credentials), nil)
+	testkit.Must(w.t, err)
+}
+
+// gitRequests returns each of git's requests so far as "METHOD URL AUTHORIZATION".
+func gitRequests(server *githubtest.Server) (requests []string) {
+	for _, call := range server.Calls() {
+		if call.Route == "git" {
+			requests = append(requests, call.Method+" "+call.URL+" "+call.Authorization)
+		}
+	}
+	return requests
 }
 
 func rows(names ...string) (all []findings.Finding) {
@@ -87,17 +105,17 @@ func (w *world) fix(req remediation.Request, want ...remediation.Status) remedia
 	return results[0]
 }
 
-// onBoth runs a test on a path and on a server. origin is where the branches go.
+// onBoth runs a test on a path and on a URL. origin is where the branches go.
 func onBoth(t *testing.T, test func(w *world, req remediation.Request, origin *testkit.Repo)) {
 	t.Run("path", func(t *testing.T) {
 		t.Parallel()
 		w := newWorld(t)
 		test(w, remediation.Request{Repo: w.project.Dir, Findings: rows("a")}, w.project)
 	})
-	t.Run("server", func(t *testing.T) {
+	t.Run("URL", func(t *testing.T) {
 		t.Parallel()
 		w := newWorld(t)
-		test(w, remediation.Request{Repo: "acme/app", Findings: rows("a")}, w.hosted)
+		test(w, remediation.Request{Repo: w.server.URL + "/acme/app.git", Findings: rows("a")}, w.hosted)
 	})
 }
 
@@ -311,9 +329,9 @@ func TestGroupsShareOneFetchAndFailAlone(t *testing.T) {
 		}
 	}
 	w.fix(remediation.Request{Findings: all}, remediation.Fixed, remediation.Failed, remediation.Fixed, remediation.Failed, remediation.Failed)
-	testkit.Equal(t, w.spy.opened, map[string]int{"trusted": 2, "work": 3})
+	testkit.Equal(t, w.spy.opened, map[string]int{"trusted": 1, "work": 3})
 	testkit.Equal(t, w.spy.most, 2)
-	testkit.Equal(t, strings.Count(strings.Join(w.server.Requests(), "\n"), "app.git/info/refs?service=git-upload-pack"), 1)
+	testkit.Equal(t, strings.Count(strings.Join(gitRequests(w.server), "\n"), "app.git/info/refs?service=git-upload-pack"), 1)
 }
 
 func TestTimeoutAndCancelNameTheStep(t *testing.T) {
@@ -372,15 +390,14 @@ func TestRefusalsOfTheServerAreFailures(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	req := remediation.Request{Repo: w.server.URL + "/acme/app.git", Findings: rows("a")}
-	w.server.Intercept = func(rw http.ResponseWriter, r *http.Request) bool {
-		if strings.Contains(r.URL.String(), "receive-pack") {
-			http.Error(rw, "no write access for "+token, http.StatusForbidden)
-			return true
+	w.server.SetFaults(func(call githubtest.Call) *githubtest.Fault {
+		if strings.Contains(call.URL, "receive-pack") {
+			return &githubtest.Fault{Status: http.StatusForbidden, Message: "no write access for " + token}
 		}
-		return false
-	}
+		return nil
+	})
 	testkit.Contains(t, w.fix(req, remediation.Failed).Error, "push phase: ", "no write access for [redacted]")
-	w.opts.GitHub.Token = sandbox.NewSecret("made-up-and-wrong")
+	w.logIn("made-up-and-wrong")
 	testkit.Contains(t, w.fix(req, remediation.Failed).Error, "fetch phase: ", "refused the token")
 }
 

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/cofferdam/cofferdam/githubchecks/githubtest"
 	"github.com/cofferdam/cofferdam/internal/redact"
 	"github.com/cofferdam/cofferdam/internal/testkit"
 	"github.com/cofferdam/cofferdam/remediation"
@@ -75,8 +76,11 @@ func TestHostileRepositoryGetsNothing(t *testing.T) {
 	const workerOnly = "made-up-value-of-the-worker"
 	t.Setenv("REMEDIATION_GITHUB_TOKEN", token)
 	t.Setenv("WORKER_ONLY", workerOnly)
-	secrets := redact.Set{}.With(token, workerOnly)
 	w, host := newWorld(t), t.TempDir()
+	testkit.Need(t, "ssh-keygen")
+	key := testkit.Run(t, host, nil, "sh", "-ec", `ssh-keygen -q -t ed25519 -N '' -f key; cat key`)
+	w.opts.SigningKey = sandbox.NewSecret(key)
+	secrets := redact.Set{}.With(token, workerOnly, strings.Split(key, "\n")[4])
 	testkit.Write(t, host, files{"secret": token})
 	w.turnHostile(host+"/sprung", host+"/secret")
 
@@ -102,7 +106,7 @@ func TestHostileRepositoryGetsNothing(t *testing.T) {
 		if name == "work" && (len(p.Secrets) > 0 || slices.Contains(p.Network.Hosts, w.server.Host)) {
 			t.Errorf("%q in a work sandbox has secrets, or can reach the git host", p.Args)
 		}
-		if len(p.Secrets) > 0 {
+		if !p.Secrets["TOKEN"].IsZero() {
 			mu.Lock()
 			defer mu.Unlock()
 			tokenPhases = append(tokenPhases, fmt.Sprint(name, p.Network.Hosts))
@@ -132,7 +136,7 @@ func TestHostileRepositoryGetsNothing(t *testing.T) {
 	}
 	// One fetch and two pushes, each able to reach the git host alone.
 	testkit.Equal(t, tokenPhases, slices.Repeat([]string{"trusted[" + w.server.Host + "]"}, 3))
-	for _, request := range w.server.Requests() {
+	for _, request := range gitRequests(w.server) {
 		if address, _, _ := strings.Cut(request, " Basic "); secrets.In([]byte(address)) {
 			t.Errorf("the token is in the URL of %s", address)
 		}
@@ -143,22 +147,21 @@ func TestHostileRepositoryGetsNothing(t *testing.T) {
 func TestTokenDoesNotTravel(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	other := testkit.NewGitServer(t, token)
-	other.Serve("acme/app", w.project)
+	other := githubtest.New(t)
+	other.AddRepo("acme/app", w.project.Dir)
 	testkit.Contains(t, w.fix(remediation.Request{Repo: other.URL + "/acme/app.git", Findings: rows("a")}, remediation.Failed).Error, "wants credentials")
 
-	w.server.Intercept = func(rw http.ResponseWriter, r *http.Request) bool {
-		target := map[string]string{"/acme/away.git/info/refs": other.URL, "/acme/moved.git/info/refs": w.server.URL}[r.URL.Path]
-		if target != "" {
-			http.Redirect(rw, r, target+"/acme/app.git/info/refs?"+r.URL.RawQuery, http.StatusFound)
-		}
-		return target != ""
+	for _, target := range []string{other.URL, w.server.URL} {
+		w.server.SetFaults(func(call githubtest.Call) *githubtest.Fault {
+			if call.Route != "git" {
+				return nil
+			}
+			return &githubtest.Fault{Status: http.StatusFound, Header: http.Header{"Location": {target + "/acme/moved.git/info/refs?service=git-upload-pack"}}}
+		})
+		testkit.Contains(t, w.fix(remediation.Request{Repo: "acme/app", Findings: rows("a")}, remediation.Failed).Error, "fetch phase: ", "302")
 	}
-	for _, repo := range []string{"acme/away", "acme/moved"} {
-		testkit.Contains(t, w.fix(remediation.Request{Repo: repo, Findings: rows("a")}, remediation.Failed).Error, "fetch phase: ", "302")
-	}
-	testkit.Equal(t, other.Requests(), []string{"GET /acme/app.git/info/refs?service=git-upload-pack "})
-	testkit.Equal(t, len(w.server.Requests()), 2)
+	testkit.Equal(t, gitRequests(other), []string{"GET /acme/app.git/info/refs?service=git-upload-pack "})
+	testkit.Equal(t, len(gitRequests(w.server)), 2)
 }
 
 // Whatever runs in the work sandbox, what leaves it is only

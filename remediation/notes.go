@@ -3,7 +3,6 @@ package remediation
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/findings"
@@ -40,15 +39,4 @@ func (s *Source) otherFiles(changed []string) []string {
 		return slices.ContainsFunc(s.fixer.opts.Ecosystems, func(d ecosystem.Driver) bool { return d.Role(name) != ecosystem.Unrelated })
 	})
 	return versions.AlsoMoved("the patch", others)
-}
-
-// subject words the commit, from a checked name and checked versions alone.
-func subject(r Result, v ecosystem.Vulnerability) string {
-	from := slices.DeleteFunc(slices.Clone(r.VersionsBefore), func(version string) bool { return slices.Contains(r.VersionsAfter, version) })
-	to := slices.DeleteFunc(slices.Clone(r.VersionsAfter), v.Affects)
-	text := fmt.Sprintf("Bump %s from %s to %s", r.Package, strings.Join(from, ", "), strings.Join(to, ", "))
-	if len(from) == 0 || len(to) == 0 || len(text) > 200 {
-		return "Bump " + r.Package
-	}
-	return text
 }

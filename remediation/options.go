@@ -12,6 +12,7 @@ import (
 
 	"github.com/cofferdam/cofferdam/internal/names"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
+	"github.com/cofferdam/cofferdam/remediation/forge"
 	"github.com/cofferdam/cofferdam/remediation/golang"
 	"github.com/cofferdam/cofferdam/remediation/npm"
 	"github.com/cofferdam/cofferdam/sandbox"
@@ -19,8 +20,18 @@ import (
 
 // Options configure a [Fixer]. A nil *Options, or any zero field, means the default.
 type Options struct {
-	// GitHub is where owner/name repositories live.
-	GitHub GitHub
+	// Forge is where owner/name repositories live; see package github. Its token
+	// goes to its host, from the worker and trusted sandboxes, and nowhere else.
+	// Without one, only paths and public URLs can be fixed.
+	Forge forge.Forge
+	// AllowRepos limits the forge's repositories to those that match one of these
+	// [path.Match] patterns, such as "acme/*". The default allows all.
+	AllowRepos []string
+	// MaxOpen caps our open pull requests in one repository. The default is 10.
+	MaxOpen int
+	// NameAdvisories puts the CVE or GHSA IDs in pull requests.
+	NameAdvisories bool
+
 	// Ecosystems are the package managers to use. The default is Go and npm, on
 	// the registries that the operator's own tools are set to.
 	Ecosystems []ecosystem.Driver
@@ -34,6 +45,9 @@ type Options struct {
 	// AuthorName and AuthorEmail go on commits. The defaults are
 	// "cofferdam-remediation-bot" and "cofferdam-remediation@localhost".
 	AuthorName, AuthorEmail string
+	// SigningKey, if set, is an SSH private key with no passphrase, to sign
+	// commits with. It enters trusted sandboxes alone, which then need ssh-keygen.
+	SigningKey sandbox.Secret
 
 	// Parallel is how many fixes run at once. The default is 4.
 	Parallel int
@@ -45,16 +59,8 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// GitHub names a GitHub host and the token for it.
-type GitHub struct {
-	// Host is a name, with a port if need be. The default is "github.com".
-	Host string
-	// Token is sent to Host, from trusted sandboxes, and nowhere else.
-	Token sandbox.Secret
-}
-
 func (o Options) withDefaults() Options {
-	o.GitHub.Host = cmp.Or(o.GitHub.Host, "github.com")
+	o.MaxOpen = cmp.Or(o.MaxOpen, 10)
 	o.BranchPrefix = cmp.Or(strings.TrimSuffix(o.BranchPrefix, "/"), "cofferdam/dependency-update")
 	o.AuthorName = cmp.Or(o.AuthorName, "cofferdam-remediation-bot")
 	o.AuthorEmail = cmp.Or(strings.TrimSpace(o.AuthorEmail), "cofferdam-remediation@localhost")
@@ -69,29 +75,28 @@ func (o Options) withDefaults() Options {
 	return o
 }
 
-var (
-	hostAndPort = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?$`)
-	identity    = regexp.MustCompile(`^[^<>\pC]+$`)
-	tokenText   = regexp.MustCompile(`^[!-~]*$`)
-)
+var identity = regexp.MustCompile(`^[^<>\pC]+$`)
 
 // Validate reports a value that [New] would refuse.
 func (o Options) Validate() error {
 	switch o = o.withDefaults(); {
-	case !hostAndPort.MatchString(o.GitHub.Host):
-		return errors.New("the GitHub host must be a bare name, such as github.com, and not a URL")
-	case !tokenText.MatchString(o.GitHub.Token.Reveal()):
-		return errors.New("the token holds a space or a character that no token has")
+	case !o.SigningKey.IsZero() && !strings.Contains(o.SigningKey.Reveal(), "PRIVATE KEY-----"):
+		return errors.New("the signing key is not an SSH private key")
 	case !names.IsBranch(o.BranchPrefix):
 		return fmt.Errorf("%q cannot begin a branch name", o.BranchPrefix)
 	case !identity.MatchString(o.AuthorName) || !identity.MatchString(o.AuthorEmail):
 		return errors.New("a git author may not hold angle brackets or control characters")
-	case o.Parallel < 0 || o.Timeout < 0 || o.MaxOutput < 0 || o.Gate.MaxFiles < 0 || o.Gate.MaxBytes < 0:
+	case o.MaxOpen < 0 || o.Parallel < 0 || o.Timeout < 0 || o.MaxOutput < 0 || o.Gate.MaxFiles < 0 || o.Gate.MaxBytes < 0:
 		return errors.New("a limit is negative")
 	}
 	for _, pattern := range o.Gate.Allow {
 		if _, err := path.Match(pattern, ""); err != nil {
 			return fmt.Errorf("the allowed path %q: %w", pattern, err)
+		}
+	}
+	for _, pattern := range o.AllowRepos {
+		if _, err := path.Match(pattern, ""); err != nil || strings.Count(pattern, "/") != 1 {
+			return fmt.Errorf("the allowed repository %q is not of the form owner/name or owner/*", pattern)
 		}
 	}
 	return sandbox.Network{Hosts: o.AllowHosts}.Validate()

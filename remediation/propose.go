@@ -49,7 +49,7 @@ func (s *Source) Propose(ctx context.Context, group findings.Group) (*Proposal, 
 
 	s.log(group).InfoContext(ctx, "upgrading in a work sandbox")
 	spec := sandbox.Spec{Name: "work", Tools: append([]string{"git"}, plan.Tools...), Lifetime: f.opts.Timeout}
-	err = sandbox.With(ctx, f.sandboxes, spec, f.sandboxOptions(), func(box *sandbox.Sandbox) error {
+	err = sandbox.With(ctx, f.sandboxes, spec, s.sandboxOptions(), func(box *sandbox.Sandbox) error {
 		if plan.Checkout {
 			if err := s.git.Checkout(ctx, box); err != nil {
 				return inStep(ctx, "checkout", err)

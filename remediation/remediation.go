@@ -1,4 +1,4 @@
-// Package remediation turns findings into proved, least-change fixes on branches.
+// Package remediation turns findings into proved, least-change pull requests.
 //
 // Start with [New] and [Fixer.Fix]. To run the steps one by one, call
 // [Fixer.Fetch], then [Source.Propose], [Source.Verify] and [Source.Publish].
@@ -40,7 +40,7 @@ func New(driver sandbox.Driver, opts *Options) (*Fixer, error) {
 	if err := o.Validate(); err != nil {
 		return nil, err
 	}
-	return &Fixer{sandboxes: driver, opts: o, secrets: redact.Set{}.With(o.GitHub.Token.Reveal()), slots: make(chan struct{}, o.Parallel)}, nil
+	return &Fixer{sandboxes: driver, opts: o, secrets: redact.Set{}.With(o.SigningKey.Reveal()), slots: make(chan struct{}, o.Parallel)}, nil
 }
 
 func (f *Fixer) driver(name string) (ecosystem.Driver, error) {
@@ -49,10 +49,6 @@ func (f *Fixer) driver(name string) (ecosystem.Driver, error) {
 		return nil, fmt.Errorf("there is no driver for the ecosystem %q", name)
 	}
 	return f.opts.Ecosystems[i], nil
-}
-
-func (f *Fixer) sandboxOptions() *sandbox.Options {
-	return &sandbox.Options{Secrets: []sandbox.Secret{f.opts.GitHub.Token}, MaxOutput: f.opts.MaxOutput, Logger: f.opts.Logger}
 }
 
 // show makes text that came from a repository or a sandbox fit for a result.

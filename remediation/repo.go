@@ -1,10 +1,10 @@
 package remediation
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"net/url"
 	"os"
 	"path"
@@ -14,46 +14,75 @@ import (
 	"strings"
 
 	"github.com/cofferdam/cofferdam/internal/names"
+	"github.com/cofferdam/cofferdam/internal/trust"
 	"github.com/cofferdam/cofferdam/remediation/findings"
-	"github.com/cofferdam/cofferdam/remediation/internal/gitrepo"
 )
+
+var errNoForge = errors.New("an owner/name repository needs credentials for GitHub: a token, or an App")
 
 // repository is a path, a URL or owner/name, understood.
 type repository struct {
 	// name is how results and logs call it.
 	name string
-	// slug is owner/name, if it is on the GitHub host.
+	// slug is its path on the forge, if it is on the forge's host.
 	slug string
 	// basename is the last part of its location.
 	basename string
-	origin   gitrepo.Origin
+	// With neither a gitDir nor a url, it was given as owner/name.
+	gitDir string
+	url    *url.URL
 }
+
+func hosted(slug string) repository {
+	return repository{name: slug, slug: slug, basename: path.Base(slug)}
+}
+
+func (r repository) takesPullRequests() bool { return r.gitDir == "" && r.url == nil }
 
 var sshAddress = regexp.MustCompile(`^(?:ssh://(?:[\w.-]+@)?([\w.-]+)(?::\d+)?/|[\w.-]+@([\w.-]+):/?)(.*?)(?:\.git)?/?$`)
 
-// locate understands a repository. Its errors never repeat a URL, which may hold a password.
-func (g GitHub) locate(location string) (repository, error) {
+// locate understands a repository that the caller named, which must be allowed.
+func (f *Fixer) locate(location string) (repository, error) {
+	host := ""
+	if f.opts.Forge != nil {
+		host = f.opts.Forge.Host()
+	}
+	repo, err := locate(host, location)
+	switch {
+	case err == nil && repo.takesPullRequests() && host == "":
+		err = errNoForge
+	case err == nil && !f.allows(repo):
+		err = fmt.Errorf("%s is not on the allow-list of repositories", repo.slug)
+	}
+	return repo, err
+}
+
+func (f *Fixer) allows(repo repository) bool {
+	return repo.slug == "" || len(f.opts.AllowRepos) == 0 || slices.ContainsFunc(f.opts.AllowRepos, func(pattern string) bool {
+		matched, _ := path.Match(strings.ToLower(pattern), strings.ToLower(repo.slug))
+		return matched
+	})
+}
+
+// locate takes the forge's host, or "". Its errors never repeat a URL, which may hold a password.
+func locate(host, location string) (repository, error) {
 	if match := sshAddress.FindStringSubmatch(location); match != nil {
-		if hostname, _, _ := strings.Cut(g.Host, ":"); !strings.EqualFold(match[1]+match[2], hostname) || !names.IsRepo(match[3]) {
-			return repository{}, fmt.Errorf("SSH addresses work only for repositories on %s; use an https URL or a local clone", g.Host)
+		hostname, _, _ := strings.Cut(cmp.Or(host, "github.com"), ":")
+		if !strings.EqualFold(match[1]+match[2], hostname) || !names.IsRepo(match[3]) {
+			return repository{}, fmt.Errorf("SSH addresses work only for repositories on %s; use an https URL or a local clone", hostname)
 		}
-		return g.hosted(match[3]), nil
+		return hosted(match[3]), nil
 	}
 	if strings.Contains(location, "://") {
-		return g.locateURL(location)
+		return locateURL(host, location)
 	}
 	if _, err := os.Stat(location); err != nil && names.IsRepo(location) {
-		return g.hosted(strings.TrimSuffix(location, ".git")), nil
+		return hosted(strings.TrimSuffix(location, ".git")), nil
 	}
 	return locatePath(location)
 }
 
-func (g GitHub) hosted(slug string) repository {
-	origin := gitrepo.Remote{URL: &url.URL{Scheme: "https", Host: g.Host, Path: "/" + slug + ".git"}, Token: g.Token}
-	return repository{name: slug, slug: slug, basename: path.Base(slug), origin: origin}
-}
-
-func (g GitHub) locateURL(location string) (repository, error) {
+func locateURL(host, location string) (repository, error) {
 	u, err := url.Parse(location)
 	switch {
 	case err != nil:
@@ -62,20 +91,16 @@ func (g GitHub) locateURL(location string) (repository, error) {
 		return repository{}, errors.New("the repository's URL may not hold credentials, a query or a fragment; a token goes in the settings")
 	case u.Scheme == "file":
 		return locatePath(u.Path)
-	case u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "":
+	case !trust.Confidential(u) && u.Scheme != "http" || u.Hostname() == "":
 		return repository{}, errors.New("the repository's URL must begin with https://, http:// or file://")
 	}
-	slug := strings.TrimSuffix(strings.Trim(u.Path, "/"), ".git")
-	repo, origin := repository{name: u.String(), basename: path.Base(slug)}, gitrepo.Remote{URL: u}
-	if strings.EqualFold(strings.TrimSuffix(u.Host, ":443"), strings.TrimSuffix(g.Host, ":443")) {
-		if addr, _ := netip.ParseAddr(u.Hostname()); u.Scheme == "http" && !g.Token.IsZero() && !addr.IsLoopback() && u.Hostname() != "localhost" {
+	slug := strings.TrimSuffix(strings.Trim(path.Clean("/"+u.Path), "/"), ".git")
+	repo := repository{name: u.String(), basename: path.Base(slug), url: u}
+	if strings.EqualFold(strings.TrimSuffix(u.Host, ":443"), strings.TrimSuffix(host, ":443")) {
+		if repo.slug = slug; !trust.Confidential(u) {
 			return repository{}, errors.New("the token is not sent over plain http; use https")
 		}
-		if origin.Token = g.Token; names.IsRepo(slug) {
-			repo.slug = slug
-		}
 	}
-	repo.origin = origin
 	return repo, nil
 }
 
@@ -88,7 +113,7 @@ func locatePath(location string) (repository, error) {
 	for _, c := range []struct{ gitDir, mark string }{{".git", ".git"}, {".", "objects/pack"}} {
 		if _, err := os.Stat(filepath.Join(dir, c.mark)); err == nil {
 			basename := strings.TrimSuffix(filepath.Base(dir), ".git")
-			return repository{name: location, basename: basename, origin: gitrepo.Local{GitDir: filepath.Join(dir, c.gitDir)}}, nil
+			return repository{name: location, basename: basename, gitDir: filepath.Join(dir, c.gitDir)}, nil
 		}
 	}
 	return repository{}, fmt.Errorf("%q is not the top directory of a git repository", location)
@@ -104,7 +129,7 @@ func (r repository) own(rows []findings.Finding) ([]findings.Finding, error) {
 	all := slices.Sorted(maps.Keys(named))
 
 	slug := strings.ToLower(r.slug)
-	if slug == "" && len(all) > 0 {
+	if !names.IsRepo(slug) && len(all) > 0 {
 		// A clone does not say what it is a clone of, so go by its name.
 		matches := slices.DeleteFunc(slices.Clone(all), func(name string) bool {
 			return len(all) > 1 && !strings.EqualFold(path.Base(name), r.basename)

@@ -19,9 +19,11 @@ const (
 	NotAffected Status = "not_affected"
 	// NoFix means that no fixed release exists.
 	NoFix Status = "no_fix"
-	// Skipped means that the branch is already there, and was left alone.
+	// Skipped means that the fix is already offered, or is not ours to make now.
 	Skipped Status = "skipped"
-	// Failed means that nothing was pushed, for the reason in [Result.Error].
+	// Declined means that a person closed the pull request for this version.
+	Declined Status = "declined"
+	// Failed means that the fix was not delivered, for the reason in [Result.Error].
 	Failed Status = "failed"
 )
 
@@ -31,9 +33,10 @@ type Result struct {
 	Ecosystem string `json:"ecosystem"`
 	Package   string `json:"package"`
 	Status    Status `json:"status"`
-	// Error reads "<step> phase: <detail>".
+	// Error reads "<step> phase: <detail>". It can come with any status, when
+	// something failed after the fix was delivered.
 	Error string `json:"error"`
-	// Detail says why the status is partial, no_fix or skipped.
+	// Detail says why the status is partial, no_fix, skipped or declined.
 	Detail string `json:"detail"`
 
 	// Branch holds the fix, as the one commit Commit on top of Base. In a dry
@@ -57,16 +60,20 @@ type Result struct {
 	// Diff is set in a dry run.
 	Diff string `json:"diff,omitempty"`
 
-	// PRURL, CIStatus and CIDetail are empty for a fix that is only a branch.
+	// PRURL and PRNumber are empty for a fix that is only a branch.
 	PRURL    string `json:"pr_url"`
+	PRNumber int    `json:"pr_number"`
+	// CIStatus is how a watch ended, as in package githubchecks. It is empty without one.
 	CIStatus string `json:"ci_status"`
 	CIDetail string `json:"ci_detail"`
 	// CostUSD is what was spent on models. A package manager's fix costs nothing.
 	CostUSD float64 `json:"cost_usd"`
 }
 
-// OK reports whether nothing failed, wholly or in part.
-func (r Result) OK() bool { return r.Status != Failed && r.Status != Partial && r.Error == "" }
+// OK reports whether nothing failed, wholly or in part. CI that was watched must have passed.
+func (r Result) OK() bool {
+	return r.Status != Failed && r.Status != Partial && r.Error == "" && slices.Contains([]string{"", "passed", "fixed", "merged"}, r.CIStatus)
+}
 
 // newResult starts a result whose lists marshal as [] and not as null.
 func newResult(repo, ecosystemName, pkg string) Result {

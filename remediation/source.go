@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/cofferdam/cofferdam/internal/names"
+	"github.com/cofferdam/cofferdam/internal/redact"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/findings"
 	"github.com/cofferdam/cofferdam/remediation/internal/gitrepo"
@@ -17,11 +19,11 @@ import (
 	"github.com/cofferdam/cofferdam/sandbox"
 )
 
-// FetchOptions choose what [Fixer.Fetch] pins. A nil *FetchOptions means the repository's HEAD.
+// FetchOptions choose what [Fixer.Fetch] pins. A nil *FetchOptions means the tip of the default branch.
 type FetchOptions struct {
-	// Branch is the branch whose tip to pin.
+	// Branch is the base branch.
 	Branch string
-	// Commit is a full commit ID to pin instead, such as a [Proposal]'s Base.
+	// Commit is a full commit ID to pin in place of its tip, such as a [Proposal]'s Base.
 	Commit string
 	// Lifetime is how long the Source can be used. The default is [Options.Timeout].
 	Lifetime time.Duration
@@ -30,53 +32,109 @@ type FetchOptions struct {
 // Source is a repository in a trusted sandbox, pinned to one commit. It is safe
 // for concurrent use. Its errors are each a [*sandbox.PhaseError].
 type Source struct {
-	fixer    *Fixer
-	repo     repository
-	box      *sandbox.Sandbox
-	git      *gitrepo.Repo
-	files    tree.Tree
-	branches *branches
+	*site
+	box   *sandbox.Sandbox
+	git   *gitrepo.Repo
+	files tree.Tree
+
+	forking sync.Mutex
+	fork    repository
+
+	mu sync.Mutex
+	// secrets are the signing key and every token that this Source has been given.
+	secrets []sandbox.Secret
 }
 
 // Fetch copies a repository, given as in [Request], into a trusted sandbox.
 // The caller must close the Source.
 func (f *Fixer) Fetch(ctx context.Context, location string, opts *FetchOptions) (*Source, error) {
-	repo, err := f.opts.GitHub.locate(location)
+	opts = cmp.Or(opts, &FetchOptions{})
+	repo, err := f.locate(location)
+	if err == nil && opts.Commit != "" && !names.IsCommit(opts.Commit) {
+		err = fmt.Errorf("%.100q is not a full commit ID", opts.Commit)
+	}
 	if err != nil {
 		return nil, inStep(ctx, "fetch", err)
 	}
-	return f.fetch(ctx, repo, *cmp.Or(opts, &FetchOptions{}))
-}
-
-func (f *Fixer) fetch(ctx context.Context, repo repository, opts FetchOptions) (_ *Source, err error) {
-	revision := "HEAD"
-	switch {
-	case names.IsCommit(opts.Commit):
-		revision = opts.Commit
-	case opts.Commit == "" && names.IsBranch(opts.Branch):
-		revision = "refs/heads/" + opts.Branch
-	case opts.Commit != "" || opts.Branch != "":
-		return nil, inStep(ctx, "fetch", fmt.Errorf("%q is not a branch name or a full commit ID", cmp.Or(opts.Commit, opts.Branch)))
-	}
-	f.opts.Logger.InfoContext(ctx, "fetching", "repo", repo.name)
-
-	s := &Source{fixer: f, repo: repo}
-	spec := sandbox.Spec{Name: "trusted", Tools: []string{"git"}, Lifetime: cmp.Or(opts.Lifetime, f.opts.Timeout)}
-	if s.box, err = sandbox.Open(ctx, f.sandboxes, spec, f.sandboxOptions()); err != nil {
+	site, err := f.site(ctx, repo, opts.Branch)
+	if err != nil {
 		return nil, err
 	}
-	var patterns []string
-	for _, driver := range f.opts.Ecosystems {
-		patterns = append(patterns, "refs/heads/"+f.opts.BranchPrefix+"/"+slug(driver.Name())+"-*")
+	return f.fetch(ctx, site, opts.Commit, cmp.Or(opts.Lifetime, f.opts.Timeout))
+}
+
+func (f *Fixer) fetch(ctx context.Context, site *site, revision string, lifetime time.Duration) (_ *Source, err error) {
+	if site.base != "" {
+		revision = cmp.Or(revision, "refs/heads/"+site.base)
 	}
-	if s.git, err = gitrepo.Fetch(ctx, s.box, repo.origin, revision, patterns); err != nil {
+	f.opts.Logger.InfoContext(ctx, "fetching", "repo", site.repo.name)
+	s := &Source{site: site, secrets: []sandbox.Secret{f.opts.SigningKey}}
+	origin, err := s.origin(ctx, site.repo)
+	if err != nil {
+		return nil, inStep(ctx, "fetch", err)
+	}
+	spec := sandbox.Spec{Name: "trusted", Tools: []string{"git"}, Lifetime: lifetime}
+	if !f.opts.SigningKey.IsZero() {
+		spec.Tools = append(spec.Tools, "ssh-keygen")
+	}
+	if s.box, err = sandbox.Open(ctx, f.sandboxes, spec, s.sandboxOptions()); err != nil {
+		return nil, err
+	}
+	patterns := f.branchPatterns()
+	if site.viaFork {
+		patterns = nil
+	}
+	if s.git, err = gitrepo.Fetch(ctx, s.box, origin, cmp.Or(revision, "HEAD"), patterns); err != nil {
 		return nil, errors.Join(inStep(ctx, "fetch", err), s.box.Close(ctx))
 	}
 	if s.files, err = s.git.Tree(ctx, s.git.Base, f.reads); err != nil {
 		return nil, errors.Join(inStep(ctx, "fetch", err), s.Close(ctx))
 	}
-	s.branches = newBranches(f.opts.BranchPrefix, s.git.Branches)
+	s.claimBranches()
 	return s, nil
+}
+
+// branchPatterns match the branches that fixes go on.
+func (f *Fixer) branchPatterns() (patterns []string) {
+	for _, driver := range f.opts.Ecosystems {
+		patterns = append(patterns, "refs/heads/"+f.opts.BranchPrefix+"/"+slug(driver.Name())+"-*")
+	}
+	return patterns
+}
+
+func (s *Source) claimBranches() {
+	for name, tip := range s.git.Tips() {
+		s.branches.claim(name, tip.Key)
+	}
+}
+
+// origin says how git reaches a repository now. A token may have been renewed since the last time.
+func (s *Source) origin(ctx context.Context, repo repository) (gitrepo.Origin, error) {
+	if repo.gitDir != "" {
+		return gitrepo.Local{GitDir: repo.gitDir}, nil
+	} else if repo.slug == "" {
+		return gitrepo.Remote{URL: repo.url}, nil
+	}
+	remote, err := s.fixer.opts.Forge.Remote(ctx, repo.slug)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !slices.ContainsFunc(s.secrets, func(known sandbox.Secret) bool { return known.Reveal() == remote.Token.Reveal() }) {
+		s.secrets = append(s.secrets, remote.Token)
+	}
+	return gitrepo.Remote{URL: cmp.Or(repo.url, remote.URL), Token: remote.Token}, err
+}
+
+func (s *Source) sandboxOptions() *sandbox.Options {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return &sandbox.Options{Secrets: slices.Clone(s.secrets), MaxOutput: s.fixer.opts.MaxOutput, Logger: s.fixer.opts.Logger}
+}
+
+func (s *Source) secretSet() (set redact.Set) {
+	for _, secret := range s.sandboxOptions().Secrets {
+		set = set.With(secret.Reveal())
+	}
+	return set
 }
 
 // reads reports whether some ecosystem needs the content of a file.
@@ -104,41 +162,4 @@ func (s *Source) result(group findings.Group) Result {
 	result := newResult(s.repo.name, group.Ecosystem, group.Package)
 	result.Base = s.git.Base
 	return result
-}
-
-// target is a group, checked, with the driver for it.
-type target struct {
-	ecosystem.Vulnerability
-	driver ecosystem.Driver
-}
-
-// target checks a group again, because it may have come from a payload.
-func (f *Fixer) target(group findings.Group) (t target, err error) {
-	groups, err := findings.Groups(group.Findings)
-	if err != nil {
-		return t, err
-	}
-	if len(groups) == 0 || slices.ContainsFunc(groups, func(g findings.Group) bool { return g.Ecosystem != group.Ecosystem || g.Package != group.Package }) {
-		return t, errors.New("the group's findings are not about its package")
-	}
-	if t.driver, err = f.driver(group.Ecosystem); err != nil {
-		return t, err
-	}
-	group.Findings = nil
-	for _, g := range groups {
-		group.Findings = append(group.Findings, g.Findings...)
-	}
-	t.Vulnerability, err = ecosystem.NewVulnerability(group)
-	return t, err
-}
-
-// copies returns every copy in files, and those of them that are affected.
-func (t target) copies(ctx context.Context, files tree.Tree) (all, affected []ecosystem.Copy, err error) {
-	all, err = t.driver.Installed(ctx, files, t.Vulnerability)
-	for _, c := range all {
-		if t.Affects(c.Version) {
-			affected = append(affected, c)
-		}
-	}
-	return all, affected, err
 }

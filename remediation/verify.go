@@ -44,7 +44,7 @@ func (s *Source) Verify(ctx context.Context, p *Proposal) (*Proof, error) {
 	for path, file := range p.Patch {
 		patch[path] = tree.File{Mode: file.Mode, Data: bytes.Clone(file.Data)}
 	}
-	if err := f.opts.Gate.checkShape(s.files, patch, f.secrets); err != nil {
+	if err := f.opts.Gate.checkShape(s.files, patch, s.secretSet()); err != nil {
 		return nil, inStep(ctx, "gate", err)
 	}
 	after := s.files.Apply(patch)

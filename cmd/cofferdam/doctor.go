@@ -22,7 +22,7 @@ func doctorCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var out strings.Builder
-			healthy := examine(cmd.Context(), func(verdict, subject, detail string) {
+			healthy := examine(cmd, func(verdict, subject, detail string) {
 				fmt.Fprintf(&out, "%-5s %-9s %s\n", verdict, subject, strings.ReplaceAll(detail, "\n", "\n                "))
 			})
 			if err := show(cmd, out.String()); err != nil || !healthy {
@@ -35,7 +35,7 @@ func doctorCommand() *cobra.Command {
 
 // examine tries the real thing at each step. An ecosystem that does not work is
 // only a warning, as long as another does.
-func examine(ctx context.Context, say func(verdict, subject, detail string)) (healthy bool) {
+func examine(cmd *cobra.Command, say func(verdict, subject, detail string)) (healthy bool) {
 	check := func(subject, ifNot string, detail string, err error) bool {
 		if err != nil {
 			say(ifNot, subject, err.Error())
@@ -44,16 +44,17 @@ func examine(ctx context.Context, say func(verdict, subject, detail string)) (he
 		}
 		return err == nil
 	}
-	driver, opts, err := configure()
+	app, err := configure(cmd)
 	if !check("settings", "FAIL", "all valid", err) {
 		return false
 	}
+	ctx, driver := cmd.Context(), app.driver
 	git, err := probe(ctx, driver, sandbox.Network{}, []string{"git"}, "git", "--version")
 	if !check("sandbox", "FAIL", "bubblewrap isolates, and runs "+git, err) ||
 		!check("network", "FAIL", "the sandbox reaches an allowed host, and no other", probeNetwork(ctx, driver)) {
 		return false
 	}
-	for _, eco := range opts.Ecosystems {
+	for _, eco := range app.opts.Ecosystems {
 		detail, err := probeEcosystem(ctx, driver, eco)
 		healthy = check(eco.Name(), "warn", detail, err) || healthy
 	}

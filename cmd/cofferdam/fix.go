@@ -2,53 +2,67 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
-	"log/slog"
-	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/cofferdam/cofferdam/internal/settings"
+	"github.com/cofferdam/cofferdam/internal/names"
 	"github.com/cofferdam/cofferdam/remediation"
-	"github.com/cofferdam/cofferdam/sandbox/local"
+	"github.com/cofferdam/cofferdam/remediation/findings"
 )
 
 func fixCommand() *cobra.Command {
-	var file string
-	var asJSON, dryRun bool
+	var req remediation.Request
+	var file, org string
+	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "fix REPO --findings FILE",
-		Short: "Push a branch with a proved fix for each vulnerable package",
-		Long: `Push a branch with a proved fix for each vulnerable package.
+		Use:   "fix REPO",
+		Short: "Open a pull request with a proved fix for each vulnerable package",
+		Long: `Open a pull request with a proved fix for each vulnerable package.
 
-REPO is a path, a git URL or owner/name, and may be left out if every finding
-names its repo. The fix starts from the last commit. No work tree is touched,
-and none of the repository's hooks or scripts is run.`,
+REPO is owner/name, or else a path or a git URL, which gets only the branches.
+With no --findings, the open Dependabot alerts of owner/name are the findings.
+REPO is left out with --org, and may be if every finding names its repo.
+
+No work tree is touched, and none of the repository's hooks or scripts is run.`,
 		Example: `  cofferdam fix . --findings findings.json --dry-run
-  REMEDIATION_GITHUB_TOKEN=… cofferdam fix acme/api --findings findings.json`,
+  REMEDIATION_GITHUB_TOKEN=… cofferdam fix acme/api --watch
+  REMEDIATION_GITHUB_TOKEN=… cofferdam fix --org acme`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if file == "" {
-				return errors.New("say what to fix with --findings FILE, or --findings - for standard input")
-			}
-			if slices.Contains(args, "") {
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			switch req.Repo = cmp.Or(args...); {
+			case slices.Contains(args, ""):
 				return errors.New("REPO is empty")
+			case org != "" && (req.Repo+file != "" || !names.IsOwner(org)):
+				return errors.New("--org takes the name of an organisation, and no REPO or --findings")
+			case req.Repo+file+org == "":
+				return errors.New("say what to fix: a REPO, --findings FILE or --org NAME")
+			case file != "":
+				if req.Findings, err = readFindings(cmd, file); err != nil {
+					return err
+				}
 			}
-			rows, err := readFindings(cmd, file)
+			app, err := configure(cmd)
 			if err != nil {
 				return err
 			}
-			driver, opts, err := configure()
+			fixer, err := app.fixer()
 			if err != nil {
 				return err
 			}
-			opts.Logger = slog.New(newProgress(cmd.ErrOrStderr()))
-			fixer, err := remediation.New(driver, opts)
-			if err != nil {
-				return err
+			var unread error
+			if file == "" {
+				req.Findings, unread = app.alerts(cmd.Context(), fixer, req.Repo, org)
 			}
-			results, err := fixer.Fix(cmd.Context(), remediation.Request{Repo: cmp.Or(args...), Findings: rows, DryRun: dryRun})
+			if errors.Is(unread, remediation.ErrNoAlerts) || errors.Is(unread, errNoCredentials) {
+				return errors.Join(unread, errors.New("say what to fix with --findings FILE, or --findings - for standard input"))
+			} else if unread != nil && len(req.Findings) == 0 {
+				return failure(cmd, unread)
+			}
+			req.Watch = req.Watch && !app.hub.NoWatch
+			results, err := fixer.Fix(cmd.Context(), req)
 			if err != nil {
 				return err
 			}
@@ -56,29 +70,33 @@ and none of the repository's hooks or scripts is run.`,
 				err = showJSON(cmd, struct {
 					Results []remediation.Result `json:"results"`
 					DryRun  bool                 `json:"dry_run,omitempty"`
-				}{results, dryRun})
+				}{results, req.DryRun})
 			} else {
-				err = show(cmd, report(results, dryRun))
+				err = show(cmd, report(results, req.DryRun))
 			}
-			if slices.ContainsFunc(results, func(r remediation.Result) bool { return !r.OK() }) {
+			if err = cmp.Or(failure(cmd, unread), err); slices.ContainsFunc(results, func(r remediation.Result) bool { return !r.OK() }) {
 				return errFailed
 			}
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&file, "findings", "", "a JSON `FILE` of findings, or - for standard input")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print the results as JSON")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show the plan and the diff, and push nothing")
+	flags := cmd.Flags()
+	flags.StringVar(&file, "findings", "", "a JSON `FILE` of findings, or - for standard input")
+	flags.StringVar(&org, "org", "", "fix the Dependabot alerts of every repository of the organisation `NAME`")
+	flags.StringVar(&req.Base, "base", "", "the `BRANCH` to fix, if not the default branch")
+	flags.BoolVar(&req.Watch, "watch", false, "follow the CI of each pull request to its end")
+	flags.BoolVar(&req.DryRun, "dry-run", false, "show the plan and the diff, and change nothing")
+	flags.BoolVar(&asJSON, "json", false, "print the results as JSON")
 	return cmd
 }
 
-// configure reads the settings.
-func configure() (*local.Driver, *remediation.Options, error) {
-	sandboxOptions, sandboxErr := settings.Sandbox(os.Getenv)
-	opts, err := settings.Remediation(os.Getenv)
-	if err = cmp.Or(err, sandboxErr); err != nil {
-		return nil, nil, err
+func (a *app) alerts(ctx context.Context, fixer *remediation.Fixer, repo, org string) ([]findings.Finding, error) {
+	if org == "" {
+		return fixer.Alerts(ctx, repo)
 	}
-	driver, err := local.New(sandboxOptions)
-	return driver, opts, err
+	hub, err := a.forge()
+	if err != nil {
+		return nil, err
+	}
+	return hub.Alerts(ctx, org)
 }

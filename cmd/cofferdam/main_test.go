@@ -11,6 +11,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/cofferdam/cofferdam/githubchecks/githubtest"
 	"github.com/cofferdam/cofferdam/internal/testkit"
 )
 
@@ -18,6 +19,7 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"cofferdam": 
 
 // Each script starts beside "app", a repository that needs example.test/lib v1.0.0
 // and, through npm, leaf 1.0.0. The registries are set as an operator would set them.
+// A GitHub has it as acme/app, with an alert about leaf and green CI.
 func TestScripts(t *testing.T) {
 	testkit.Need(t, "bwrap", "socat", "git", "npm")
 	proxy, registry := testkit.NewGoProxy(t), testkit.NewNPMRegistry(t)
@@ -35,6 +37,14 @@ func TestScripts(t *testing.T) {
 			testkit.Write(t, home, testkit.Files{"ca.pem": string(registry.CA), ".npmrc": "registry=" + registry.URL + "\ncafile=" + home + "/ca.pem\n"})
 			env.Vars = append(env.Vars, "HOME="+home, "GOPROXY="+proxy.URL, "GOSUMDB=off", "GOTOOLCHAIN=local", "TEST_TELEMETRY_DIR=/dev/null")
 			app.Git("clone", "-q", ".", filepath.Join(env.WorkDir, "app"))
+			hub := githubtest.New(t)
+			hosted := hub.AddRepo("acme/app", app.Dir)
+			hosted.SetAlerts(githubtest.Alert{Ecosystem: "npm", Package: "leaf", Manifest: "package-lock.json", Range: "< 1.0.1", Patched: "1.0.1"})
+			hosted.SetChecks(func(string) githubtest.Checks {
+				return githubtest.Checks{Runs: []githubtest.CheckRun{{Name: "test", State: "success"}}}
+			})
+			testkit.Write(t, home, testkit.Files{"hub.pem": string(hub.CA)})
+			env.Vars = append(env.Vars, "REMEDIATION_GITHUB_HOST="+hub.Host, "HUB_TOKEN="+githubtest.Token, "SSL_CERT_FILE="+home+"/hub.pem")
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){

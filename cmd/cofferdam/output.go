@@ -17,22 +17,22 @@ import (
 // show prints text that may hold a repository's own, without letting it drive the terminal.
 func show(cmd *cobra.Command, text string) error {
 	_, err := io.WriteString(cmd.OutOrStdout(), plaintext.Clean(text))
-	return lostOutput(cmd, err)
+	return failure(cmd, err)
 }
 
 func showJSON(cmd *cobra.Command, value any) error {
 	encoder := json.NewEncoder(cmd.OutOrStdout())
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return lostOutput(cmd, encoder.Encode(value))
+	return failure(cmd, encoder.Encode(value))
 }
 
-// lostOutput makes a failed write a failure, and not bad usage: work may have been done.
-func lostOutput(cmd *cobra.Command, err error) error {
+// failure prints an error that is no fault of the usage or the input.
+func failure(cmd *cobra.Command, err error) error {
 	if err == nil {
 		return nil
 	}
-	cmd.PrintErrln("cofferdam:", err)
+	cmd.PrintErrln("cofferdam:", plaintext.Clean(err.Error()))
 	return errFailed
 }
 
@@ -75,6 +75,12 @@ func describe(r remediation.Result, dryRun bool) string {
 	lines := []string{strings.TrimSpace(fmt.Sprintf("%-*s%s %s %s", len(margin), spaced(r.Status), r.Ecosystem, r.Package, versions))}
 	if r.Branch != "" {
 		lines = append(lines, "branch "+r.Branch)
+	}
+	if r.PRURL != "" {
+		lines = append(lines, r.PRURL)
+	}
+	if r.CIStatus != "" {
+		lines = append(lines, strings.TrimSuffix("CI "+r.CIStatus+": "+r.CIDetail, ": "))
 	}
 	if dryRun {
 		for _, c := range r.Changes {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/cofferdam/cofferdam/remediation"
 	"github.com/cofferdam/cofferdam/remediation/findings"
-	"github.com/cofferdam/cofferdam/sandbox"
 	"github.com/cofferdam/cofferdam/sandbox/local"
 )
 
@@ -41,9 +40,7 @@ func fix(ctx context.Context, repo string, report io.Reader, out io.Writer) erro
 	if err != nil {
 		return err
 	}
-	fixer, err := remediation.New(driver, &remediation.Options{
-		GitHub: remediation.GitHub{Token: sandbox.NewSecret(os.Getenv("REMEDIATION_GITHUB_TOKEN"))},
-	})
+	fixer, err := remediation.New(driver, nil)
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,9 @@ var (
 // IsRepo reports whether name is of the form owner/name.
 func IsRepo(name string) bool { return repo.MatchString(name) && fs.ValidPath(name) }
 
+// IsOwner reports whether name is that of an account or an organisation.
+func IsOwner(name string) bool { return IsRepo(name + "/name") }
+
 // IsCommit reports whether id is a full commit ID.
 func IsCommit(id string) bool { return commit.MatchString(id) }
 

@@ -8,6 +8,7 @@ for program; do
 	case $program in
 	bwrap) packages="$packages bubblewrap" ;;
 	node) packages="$packages nodejs" ;;
+	ssh-keygen) command -v apt-get >/dev/null && packages="$packages openssh-client" || packages="$packages openssh" ;;
 	*) packages="$packages $program" ;;
 	esac
 done

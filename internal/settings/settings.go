@@ -4,17 +4,16 @@ package settings
 
 import (
 	"errors"
-	"fmt"
+	"log/slog"
 	"maps"
 	"net/http"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
-	"time"
 
+	"github.com/cofferdam/cofferdam/githubchecks"
+	"github.com/cofferdam/cofferdam/githubchecks/githubapi"
 	"github.com/cofferdam/cofferdam/remediation"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
+	"github.com/cofferdam/cofferdam/remediation/github"
 	"github.com/cofferdam/cofferdam/remediation/golang"
 	"github.com/cofferdam/cofferdam/remediation/npm"
 	"github.com/cofferdam/cofferdam/sandbox"
@@ -32,17 +31,16 @@ func Sandbox(getenv func(string) string) (*local.Options, error) {
 	}, errors.Join(e.faults...)
 }
 
-// Remediation loads the fixer's options.
+// Remediation loads the fixer's options, all but the forge.
 func Remediation(getenv func(string) string) (*remediation.Options, error) {
 	e := &reader{getenv: getenv}
 	ca := e.authorities()
 	opts := &remediation.Options{
-		GitHub: remediation.GitHub{
-			Host:  e.text("REMEDIATION_GITHUB_HOST"),
-			Token: sandbox.NewSecret(e.text("REMEDIATION_GITHUB_TOKEN")),
-		},
-		Ecosystems: []ecosystem.Driver{golang.New(&golang.Options{CA: ca}), npm.New(&npm.Options{CA: ca})},
-		AllowHosts: e.list("SANDBOX_ALLOW_HOSTS"),
+		AllowRepos:     e.list("REMEDIATION_ALLOW_REPOS"),
+		MaxOpen:        e.count("REMEDIATION_MAX_OPEN_PRS"),
+		NameAdvisories: e.flag("REMEDIATION_PR_ADVISORIES"),
+		Ecosystems:     []ecosystem.Driver{golang.New(&golang.Options{CA: ca}), npm.New(&npm.Options{CA: ca})},
+		AllowHosts:     e.list("SANDBOX_ALLOW_HOSTS"),
 		Gate: remediation.Gate{
 			MaxFiles: e.count("REMEDIATION_MAX_PATCH_FILES"),
 			MaxBytes: int64(e.count("REMEDIATION_MAX_PATCH_BYTES")),
@@ -51,19 +49,20 @@ func Remediation(getenv func(string) string) (*remediation.Options, error) {
 		BranchPrefix: e.text("REMEDIATION_BRANCH_PREFIX"),
 		AuthorName:   e.text("REMEDIATION_GIT_USER"),
 		AuthorEmail:  e.text("REMEDIATION_GIT_EMAIL"),
+		SigningKey:   sandbox.NewSecret(string(e.file("REMEDIATION_SIGNING_KEY_FILE"))),
 		Parallel:     e.count("REMEDIATION_PARALLEL"),
-		Timeout:      time.Duration(e.count("REMEDIATION_TIMEOUT_SECONDS")) * time.Second,
+		Timeout:      e.seconds("REMEDIATION_TIMEOUT_SECONDS"),
 		MaxOutput:    e.count("SANDBOX_MAX_OUTPUT_BYTES"),
 	}
 	// Each value is checked alone, so that the library's error can be given its variable.
 	alone := map[string]remediation.Options{
-		"REMEDIATION_GITHUB_HOST":   {GitHub: remediation.GitHub{Host: opts.GitHub.Host}},
-		"REMEDIATION_GITHUB_TOKEN":  {GitHub: remediation.GitHub{Token: opts.GitHub.Token}},
-		"REMEDIATION_BRANCH_PREFIX": {BranchPrefix: opts.BranchPrefix},
-		"REMEDIATION_GIT_USER":      {AuthorName: opts.AuthorName},
-		"REMEDIATION_GIT_EMAIL":     {AuthorEmail: opts.AuthorEmail},
-		"REMEDIATION_ALLOW_PATHS":   {Gate: remediation.Gate{Allow: opts.Gate.Allow}},
-		"SANDBOX_ALLOW_HOSTS":       {AllowHosts: opts.AllowHosts},
+		"REMEDIATION_ALLOW_REPOS":      {AllowRepos: opts.AllowRepos},
+		"REMEDIATION_BRANCH_PREFIX":    {BranchPrefix: opts.BranchPrefix},
+		"REMEDIATION_GIT_USER":         {AuthorName: opts.AuthorName},
+		"REMEDIATION_GIT_EMAIL":        {AuthorEmail: opts.AuthorEmail},
+		"REMEDIATION_SIGNING_KEY_FILE": {SigningKey: opts.SigningKey},
+		"REMEDIATION_ALLOW_PATHS":      {Gate: remediation.Gate{Allow: opts.Gate.Allow}},
+		"SANDBOX_ALLOW_HOSTS":          {AllowHosts: opts.AllowHosts},
 	}
 	for _, name := range slices.Sorted(maps.Keys(alone)) {
 		e.check(name, alone[name].Validate())
@@ -71,48 +70,63 @@ func Remediation(getenv func(string) string) (*remediation.Options, error) {
 	return opts, errors.Join(e.faults...)
 }
 
-// reader reads variables and gathers their faults. An empty one is unset.
-type reader struct {
-	getenv func(string) string
-	faults []error
+// GitHub is the connection to GitHub, and how it is to be used.
+type GitHub struct {
+	// API is nil if no credentials are set.
+	API   *githubapi.Client
+	Forge github.Options
+	// NoWatch says that the watch of CI is switched off.
+	NoWatch bool
 }
 
-func (r *reader) check(name string, err error) {
-	if err != nil {
-		r.faults = append(r.faults, fmt.Errorf("%s: %w", name, err))
+// LoadGitHub loads the GitHub settings.
+func LoadGitHub(getenv func(string) string, log *slog.Logger) (hub GitHub, err error) {
+	e := &reader{getenv: getenv}
+	hub.Forge = github.Options{
+		Fork:    e.flag("REMEDIATION_USE_FORK"),
+		ForkOrg: e.text("REMEDIATION_FORK_ORG"),
+		Labels:  e.list("REMEDIATION_PR_LABELS"),
+		Draft:   e.flag("REMEDIATION_PR_DRAFT"),
+		Watch: githubchecks.Timing{
+			Interval:   e.seconds("REMEDIATION_CI_POLL_SECONDS"),
+			StuckAfter: e.seconds("REMEDIATION_CI_QUEUED_STUCK_SECONDS"),
+			Settle:     e.seconds("REMEDIATION_CI_SETTLE_SECONDS"),
+		},
+		Logger: log,
 	}
+	if hub.NoWatch = e.text("REMEDIATION_CI_MAX_WAIT_SECONDS") == "0"; !hub.NoWatch {
+		hub.Forge.Watch.MaxWait = e.seconds("REMEDIATION_CI_MAX_WAIT_SECONDS")
+	}
+	opts := &githubapi.Options{
+		Host: e.text("REMEDIATION_GITHUB_HOST"), APIURL: e.text("REMEDIATION_GITHUB_API_URL"), Login: e.text("REMEDIATION_GITHUB_LOGIN"),
+		CA: e.authorities(), Logger: log,
+	}
+	e.check("REMEDIATION_GITHUB_HOST", githubapi.Options{Host: opts.Host}.Validate())
+	e.check("REMEDIATION_GITHUB_API_URL", githubapi.Options{APIURL: opts.APIURL}.Validate())
+	_, err = github.New(nil, &hub.Forge)
+	e.check("REMEDIATION_FORK_ORG", err)
+
+	credentials := e.credentials()
+	if err = errors.Join(e.faults...); err == nil && credentials != nil {
+		hub.API, err = githubapi.New(credentials, opts)
+	}
+	return hub, err
 }
 
-func (r *reader) text(name string) string { return strings.TrimSpace(r.getenv(name)) }
-
-func (r *reader) list(name string) (items []string) {
-	for item := range strings.SplitSeq(r.text(name), ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
+func (r *reader) credentials() (credentials githubapi.Credentials) {
+	const tokenName, idName, keyName = "REMEDIATION_GITHUB_TOKEN", "REMEDIATION_GITHUB_APP_ID", "REMEDIATION_GITHUB_APP_KEY_FILE"
+	var err error
+	switch token, isApp := r.text(tokenName), r.text(idName)+r.text(keyName) != ""; {
+	case token != "" && isApp:
+		r.check(tokenName, errors.New("set a token or an App, not both"))
+	case isApp && (r.text(idName) == "" || r.text(keyName) == ""):
+		r.check(idName, errors.New("an App needs both this and "+keyName))
+	case isApp:
+		credentials, err = githubapi.App(int64(r.count(idName)), r.file(keyName))
+		r.check(keyName, err)
+	case token != "":
+		credentials, err = githubapi.Token(token)
+		r.check(tokenName, err)
 	}
-	return items
-}
-
-// count reads a limit. Zero is refused, because it looks like a way to switch one off.
-func (r *reader) count(name string) int {
-	text := r.text(name)
-	n, err := strconv.ParseInt(text, 10, 32)
-	if text != "" && (err != nil || n < 1) {
-		r.check(name, fmt.Errorf("%q is not a whole number from 1 to 2147483647", text))
-	}
-	return int(n)
-}
-
-// authorities reads the certificate files that the operator's own tools are set to trust.
-func (r *reader) authorities() (bundles []byte) {
-	var seen []string
-	for _, name := range []string{"SSL_CERT_FILE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"} {
-		if file := r.text(name); file != "" && !slices.Contains(seen, file) {
-			bundle, err := os.ReadFile(file)
-			r.check(name, err)
-			seen, bundles = append(seen, file), slices.Concat(bundles, bundle, []byte("\n"))
-		}
-	}
-	return bundles
+	return credentials
 }

@@ -1,15 +1,8 @@
 package testkit
 
 import (
-	"io"
-	"net/http"
-	"net/http/cgi"
-	"net/http/httptest"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 )
 
@@ -27,6 +20,9 @@ func NewRepo(t testing.TB, files Files) *Repo {
 	Write(t, r.Dir, files)
 	return r
 }
+
+// OpenRepo stands for a repository that exists, such as a server's bare one.
+func OpenRepo(t testing.TB, dir string) *Repo { return &Repo{Dir: dir, t: t} }
 
 // Git runs git as a developer, and returns its trimmed output.
 func (r *Repo) Git(args ...string) string {
@@ -72,58 +68,4 @@ func (r *Repo) Clone(branch string) *Repo {
 	clone := &Repo{Dir: r.t.TempDir(), t: r.t}
 	clone.Git("clone", "-q", "-b", branch, r.Dir, ".")
 	return clone
-}
-
-// GitServer is git http-backend over TLS. It demands its token of every request.
-type GitServer struct {
-	*httptest.Server
-	// Host is the server's host and port.
-	Host string
-	// Intercept, if set, sees each request first, and returns true if it has answered.
-	Intercept func(http.ResponseWriter, *http.Request) bool
-
-	root     string
-	mu       sync.Mutex
-	requests []string
-}
-
-// NewGitServer starts a server with no repositories.
-func NewGitServer(t testing.TB, token string) *GitServer {
-	t.Helper()
-	git, err := exec.LookPath("git")
-	Must(t, err)
-	s := &GitServer{root: t.TempDir()}
-	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + s.root, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=bot"}, Stderr: io.Discard}
-	s.Server = httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		s.mu.Lock()
-		s.requests = append(s.requests, r.Method+" "+r.URL.String()+" "+r.Header.Get("Authorization"))
-		s.mu.Unlock()
-		if s.Intercept != nil && s.Intercept(w, r) {
-			return
-		}
-		if _, password, _ := r.BasicAuth(); password != token {
-			w.Header().Set("WWW-Authenticate", `Basic realm="git"`)
-			w.WriteHeader(http.StatusUnauthorized)
-			return
-		}
-		backend.ServeHTTP(w, r)
-	}))
-	t.Cleanup(s.Close)
-	s.Host = s.Listener.Addr().String()
-	return s
-}
-
-// Serve hosts a bare copy of repo as owner/name, and returns that copy.
-func (s *GitServer) Serve(name string, repo *Repo) *Repo {
-	repo.t.Helper()
-	bare := &Repo{Dir: filepath.Join(s.root, name+".git"), t: repo.t}
-	repo.Git("clone", "-q", "--bare", ".", bare.Dir)
-	return bare
-}
-
-// Requests returns each request so far as "METHOD URL AUTHORIZATION".
-func (s *GitServer) Requests() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Clone(s.requests)
 }

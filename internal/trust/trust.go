@@ -1,4 +1,4 @@
-// Package trust makes HTTP transports that trust an operator's own certificate authorities.
+// Package trust decides which connections can be trusted.
 package trust
 
 import (
@@ -6,6 +6,8 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"net/http"
+	"net/netip"
+	"net/url"
 	"time"
 )
 
@@ -29,4 +31,10 @@ func Transport(bundles ...[]byte) *http.Transport {
 		TLSHandshakeTimeout:   30 * time.Second,
 		ResponseHeaderTimeout: 5 * time.Minute,
 	}
+}
+
+// Confidential reports whether a token sent to u stays off the network in the clear.
+func Confidential(u *url.URL) bool {
+	addr, _ := netip.ParseAddr(u.Hostname())
+	return u.Host != "" && (u.Scheme == "https" || u.Scheme == "http" && (addr.IsLoopback() || u.Hostname() == "localhost"))
 }

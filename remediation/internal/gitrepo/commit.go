@@ -2,6 +2,7 @@ package gitrepo
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/cofferdam/cofferdam/remediation/tree"
+	"github.com/cofferdam/cofferdam/sandbox"
 )
 
 // Commit is what the fixer needs to know of a commit.
@@ -28,25 +30,27 @@ type Commit struct {
 
 var seal = regexp.MustCompile(`(?m)^Cofferdam-Seal: ([0-9a-f]+)\.([0-9a-f]{12})\.([0-9a-f]{12})$`)
 
-func parseCommit(o object) Commit {
-	c := Commit{ID: o.id}
-	header, message, _ := strings.Cut(string(o.data), "\n\n")
-	parents := 0
-	for line := range strings.SplitSeq(header, "\n") {
-		switch name, value, _ := strings.Cut(line, " "); name {
-		case "tree":
-			c.Tree = value
-		case "parent":
-			c.Parent, parents = value, parents+1
-		case "committer":
-			_, value, _ = strings.Cut(value, "<")
-			c.Committer, _, _ = strings.Cut(value, ">")
-		}
-	}
+// Unseal reads the seal of a commit, from its parts. The result has no ID.
+func Unseal(tree string, parents []string, committer, message string) Commit {
+	c := Commit{Tree: tree, Parent: cmp.Or(parents...), Committer: committer}
 	if match := seal.FindStringSubmatch(message); match != nil {
 		c.Key = match[1]
-		c.Sealed = parents == 1 && strings.HasPrefix(c.Parent, match[2]) && strings.HasPrefix(c.Tree, match[3])
+		c.Sealed = len(parents) == 1 && strings.HasPrefix(c.Parent, match[2]) && strings.HasPrefix(tree, match[3])
 	}
+	return c
+}
+
+func parseCommit(o object) Commit {
+	header, message, _ := strings.Cut(string(o.data), "\n\n")
+	fields := map[string][]string{}
+	for line := range strings.SplitSeq(header, "\n") {
+		name, value, _ := strings.Cut(line, " ")
+		fields[name] = append(fields[name], value)
+	}
+	_, committer, _ := strings.Cut(cmp.Or(fields["committer"]...), "<")
+	committer, _, _ = strings.Cut(committer, ">")
+	c := Unseal(cmp.Or(fields["tree"]...), fields["parent"], committer, message)
+	c.ID = o.id
 	return c
 }
 
@@ -56,14 +60,23 @@ type Draft struct {
 	Subject     string
 	Key         string
 	Name, Email string
+	// SigningKey is an SSH private key, or empty.
+	SigningKey sandbox.Secret
 }
 
 // Commit makes a sealed commit in the trusted sandbox. The patch must have passed the gate.
 func (r *Repo) Commit(ctx context.Context, d Draft) (Commit, error) {
+	// ssh-keygen takes a key only from a file, which lasts no longer than the command.
 	const script = `git fast-import --quiet --done
-tree=$(git rev-parse "$1^{tree}")
-printf '%s\n\nCofferdam-Seal: %s.%.12s.%.12s\n' "$3" "$4" "$2" "$tree" |
-	git -c user.name="$5" -c user.email="$6" commit-tree -p "$2" "$tree" | git cat-file --batch`
+tree=$(git rev-parse "$1^{tree}") key= sign=
+if [ -n "${SIGNING_KEY-}" ]; then
+	key=$(mktemp) sign=-S
+	trap 'rm -f "$key"' EXIT
+	printf '%s\n' "$SIGNING_KEY" | tr -d '\r' >"$key"
+fi
+commit=$(printf '%s\n\nCofferdam-Seal: %s.%.12s.%.12s\n' "$3" "$4" "$2" "$tree" |
+	git -c user.name="$5" -c user.email="$6" -c gpg.format=ssh -c user.signingKey="$key" commit-tree $sign -p "$2" "$tree")
+echo "$commit" | git cat-file --batch`
 	scratch := "refs/drafts/" + rand.Text()
 	var stream bytes.Buffer
 	fmt.Fprintf(&stream, "commit %s\ncommitter draft <> 0 +0000\ndata 0\nfrom %s\n", scratch, r.Base)
@@ -79,11 +92,15 @@ printf '%s\n\nCofferdam-Seal: %s.%.12s.%.12s\n' "$3" "$4" "$2" "$tree" |
 	}
 	stream.WriteString("done\n")
 
-	out, err := r.output(ctx, "commit", stream.Bytes(), script, scratch, r.Base, d.Subject, d.Key, d.Name, d.Email)
-	if err != nil {
+	var out bytes.Buffer
+	cmd := command("commit", script, scratch, r.Base, d.Subject, d.Key, d.Name, d.Email)
+	if cmd.Stdin, cmd.Data = &stream, &out; !d.SigningKey.IsZero() {
+		cmd.Secrets = map[string]sandbox.Secret{"SIGNING_KEY": d.SigningKey}
+	}
+	if _, err := r.box.Run(ctx, cmd); err != nil {
 		return Commit{}, err
 	}
-	objects, err := parseBatch(out)
+	objects, err := parseBatch(out.Bytes())
 	if err != nil || len(objects) != 1 {
 		return Commit{}, errMalformed
 	}
@@ -96,8 +113,8 @@ func (r *Repo) Diff(ctx context.Context, commit string) (string, error) {
 	return string(out), err
 }
 
-// Push points branch at commit in the origin, unless the branch has moved
-// since it was fetched.
-func (r *Repo) Push(ctx context.Context, commit, branch string) error {
-	return r.origin.push(ctx, r, commit, branch, r.Branches[branch].ID)
+// Push points a branch of origin at commit, provided that it still points at
+// lease, or does not exist if lease is empty. An empty commit deletes a remote's branch.
+func (r *Repo) Push(ctx context.Context, origin Origin, commit, branch, lease string) error {
+	return origin.push(ctx, r, commit, branch, lease)
 }

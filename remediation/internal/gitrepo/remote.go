@@ -3,9 +3,7 @@ package gitrepo
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
-	"maps"
 	"net"
 	"net/url"
 	"strings"
@@ -21,32 +19,37 @@ type Remote struct {
 }
 
 func (o Remote) fetch(ctx context.Context, r *Repo, revision string, patterns []string) error {
-	args := []string{o.URL.String(), "+" + revision + ":" + baseRef}
+	args := []string{o.URL.String()}
+	if revision != "" {
+		args = append(args, "+"+revision+":"+baseRef)
+	}
 	for _, pattern := range patterns {
 		args = append(args, "+"+pattern+":"+pattern)
 	}
-	const script = `git init -q --bare --template= .
+	const script = `test -e HEAD || git init -q --bare --template= .
 git -c fetch.unpackLimit=1 -c gc.auto=0 -c maintenance.auto=false fetch -q --depth 1 --no-tags -- "$@"`
-	return o.run(ctx, r, command("fetch", script, args...))
+	return o.run(ctx, r, "fetch", script, args...)
 }
 
 func (o Remote) push(ctx context.Context, r *Repo, commit, branch, lease string) error {
 	ref := "refs/heads/" + branch
-	return o.run(ctx, r, command("push", `git push -q --force-with-lease="$1" -- "$2" "$3"`, ref+":"+lease, o.URL.String(), commit+":"+ref))
+	return o.run(ctx, r, "push", `git push -q --force-with-lease="$1" -- "$2" "$3"`, ref+":"+lease, o.URL.String(), commit+":"+ref)
 }
 
-func (o Remote) run(ctx context.Context, r *Repo, cmd sandbox.Command) error {
+// authorize hands git the token through its environment, so that it is in no file, URL or argument.
+const authorize = `if [ -n "${TOKEN-}" ]; then
+	export GIT_CONFIG_COUNT=2 GIT_CONFIG_KEY_0=http.followRedirects GIT_CONFIG_VALUE_0=false
+	export GIT_CONFIG_KEY_1="http.$ORIGIN/.extraHeader"
+	export GIT_CONFIG_VALUE_1="Authorization: Basic $(printf 'x-access-token:%s' "$TOKEN" | base64 | tr -d '\n')"
+fi
+`
+
+func (o Remote) run(ctx context.Context, r *Repo, step, script string, args ...string) error {
+	cmd := command(step, authorize+script, args...)
 	port := cmp.Or(o.URL.Port(), map[string]string{"http": "80", "https": "443"}[o.URL.Scheme])
 	cmd.Network.Hosts = []string{net.JoinHostPort(o.URL.Hostname(), port)}
 	if !o.Token.IsZero() {
-		// Through the environment, so that it is in no file, URL or argument.
-		maps.Copy(cmd.Env, map[string]string{
-			"GIT_CONFIG_COUNT": "2",
-			"GIT_CONFIG_KEY_0": "http.followRedirects", "GIT_CONFIG_VALUE_0": "false",
-			"GIT_CONFIG_KEY_1": "http." + o.URL.Scheme + "://" + o.URL.Host + "/.extraHeader",
-		})
-		credentials := base64.StdEncoding.EncodeToString([]byte("x-access-token:" + o.Token.Reveal()))
-		cmd.Secrets = map[string]sandbox.Secret{"GIT_CONFIG_VALUE_1": sandbox.NewSecret("Authorization: Basic " + credentials)}
+		cmd.Env["ORIGIN"], cmd.Secrets = o.URL.Scheme+"://"+o.URL.Host, map[string]sandbox.Secret{"TOKEN": o.Token}
 	}
 	_, err := r.box.Run(ctx, cmd)
 	if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && strings.Contains(exit.Detail, "could not read Username") {

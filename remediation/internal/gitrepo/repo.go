@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cofferdam/cofferdam/remediation/tree"
@@ -34,10 +35,10 @@ const (
 // Origin is where a repository lives.
 type Origin interface {
 	// fetch fills the trusted sandbox's repository: the commit that revision
-	// names as baseRef, and the branches that match the patterns as themselves.
+	// names, if it names one, as baseRef, and the branches that match the patterns as themselves.
 	fetch(ctx context.Context, r *Repo, revision string, patterns []string) error
 	// push points branch at commit, provided that it still points at lease, or
-	// does not exist if lease is empty.
+	// does not exist if lease is empty. An empty commit deletes a remote's branch.
 	push(ctx context.Context, r *Repo, commit, branch, lease string) error
 }
 
@@ -45,11 +46,9 @@ type Origin interface {
 type Repo struct {
 	// Base is the pinned commit.
 	Base string
-	// Branches are the tips that were fetched with it, by branch name.
-	Branches map[string]Commit
 
-	box    *sandbox.Sandbox
-	origin Origin
+	box  *sandbox.Sandbox
+	tips atomic.Pointer[map[string]Commit]
 
 	packing sync.Mutex
 	pack    *os.File
@@ -58,7 +57,7 @@ type Repo struct {
 // Fetch copies one revision of origin, and the tips of the branches that match
 // patterns, into box. The caller must close the Repo, and box after it.
 func Fetch(ctx context.Context, box *sandbox.Sandbox, origin Origin, revision string, patterns []string) (_ *Repo, err error) {
-	r := &Repo{box: box, origin: origin, Branches: map[string]Commit{}}
+	r := &Repo{box: box}
 	defer func() {
 		if err != nil {
 			r.Close()
@@ -67,22 +66,48 @@ func Fetch(ctx context.Context, box *sandbox.Sandbox, origin Origin, revision st
 	if err := origin.fetch(ctx, r, revision, patterns); err != nil {
 		return nil, err
 	}
-	tips, err := r.output(ctx, "fetch", nil, `git for-each-ref --format='%(objectname) %(refname)' | git cat-file --batch='%(objectname) %(objecttype) %(objectsize) %(rest)'`)
-	if err != nil {
-		return nil, err
-	}
-	objects, err := parseBatch(tips)
-	for _, o := range objects {
-		if branch, ok := strings.CutPrefix(o.rest, "refs/heads/"); ok {
-			r.Branches[branch] = parseCommit(o)
-		} else if o.kind == "commit" {
-			r.Base = o.id
-		}
-	}
-	if err == nil && r.Base == "" {
+	if r.Base, err = r.readTips(ctx); err == nil && r.Base == "" {
 		err = fmt.Errorf("%s is not a commit", revision)
 	}
 	return r, err
+}
+
+// FetchBranches adds the tips of a fork's branches that match patterns.
+func (r *Repo) FetchBranches(ctx context.Context, fork Origin, base string, patterns []string) error {
+	// A shallow fetch fails if nothing matches, so it takes the base too, which it has already.
+	if err := fork.fetch(ctx, r, "", append([]string{"refs/heads/" + base}, patterns...)); err != nil {
+		return err
+	}
+	_, err := r.readTips(ctx)
+	return err
+}
+
+func (r *Repo) readTips(ctx context.Context) (base string, err error) {
+	const script = `git for-each-ref --format='%(objectname) %(refname)' refs/heads "$1" | git cat-file --batch='%(objectname) %(objecttype) %(objectsize) %(rest)'`
+	out, err := r.output(ctx, "fetch", nil, script, baseRef)
+	if err != nil {
+		return "", err
+	}
+	tips := map[string]Commit{}
+	objects, err := parseBatch(out)
+	for _, o := range objects {
+		if branch, ok := strings.CutPrefix(o.rest, "refs/heads/"); ok {
+			tips[branch] = parseCommit(o)
+		} else if o.kind == "commit" {
+			base = o.id
+		}
+	}
+	r.tips.Store(&tips)
+	return base, err
+}
+
+// Tips returns the branches as they were fetched, by name. The caller must not change the map.
+func (r *Repo) Tips() map[string]Commit { return *r.tips.Load() }
+
+// Tip returns one of [Repo.Tips].
+func (r *Repo) Tip(branch string) (tip Commit, exists bool) {
+	tip, exists = r.Tips()[branch]
+	return tip, exists
 }
 
 // Close releases what the worker holds of the repository.

@@ -1,0 +1,178 @@
+package remediation
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cofferdam/cofferdam/internal/names"
+	"github.com/cofferdam/cofferdam/remediation/findings"
+	"github.com/cofferdam/cofferdam/remediation/forge"
+	"github.com/cofferdam/cofferdam/remediation/internal/gitrepo"
+	"github.com/cofferdam/cofferdam/remediation/internal/versions"
+)
+
+// site is a repository before any sandbox opens: its base, and its branches' names.
+type site struct {
+	fixer *Fixer
+	repo  repository
+	// base is empty for the HEAD of a repository that gets no pull requests.
+	base     string
+	viaFork  bool
+	branches *branches
+}
+
+func (f *Fixer) site(ctx context.Context, repo repository, base string) (*site, error) {
+	s := &site{fixer: f, repo: repo, base: base, branches: newBranches(f.opts.BranchPrefix, "")}
+	if repo.takesPullRequests() {
+		about, err := f.opts.Forge.Describe(ctx, repo.slug)
+		if err != nil {
+			return nil, inStep(ctx, "guard", err)
+		}
+		if s.base, s.viaFork = cmp.Or(base, about.DefaultBranch), about.ViaFork; s.base != about.DefaultBranch {
+			s.branches = newBranches(f.opts.BranchPrefix, base)
+		}
+	}
+	if (s.base != "" || repo.takesPullRequests()) && !names.IsBranch(s.base) {
+		return nil, inStep(ctx, "guard", fmt.Errorf("%.100q is not a branch name", s.base))
+	}
+	return s, nil
+}
+
+// pullRequests lists those that bear on the groups, and learns whose their branches are.
+func (s *site) pullRequests(ctx context.Context, groups ...findings.Group) ([]forge.PullRequest, error) {
+	if !s.repo.takesPullRequests() {
+		return nil, nil
+	}
+	var candidates []string
+	for _, group := range groups {
+		plain, keyed := s.branches.candidates(group)
+		candidates = append(candidates, plain, keyed)
+	}
+	pulls, err := s.fixer.opts.Forge.PullRequests(ctx, s.repo.slug, candidates)
+	for _, pr := range pulls {
+		if pr.Open && (!pr.Ours || pr.Marker.Key == "" && pr.Base != s.base) {
+			s.branches.claim(pr.Head.Branch, stranger)
+		} else if pr.Open {
+			s.branches.claim(pr.Head.Branch, pr.Marker.Key)
+		}
+	}
+	return pulls, inStep(ctx, "guard", err)
+}
+
+// standing is what our pull requests mean for one group.
+type standing struct {
+	// status, if set, says that there is no fix to make, and detail says why.
+	status Status
+	detail string
+	// current is the pull request behind the status, or the one to make again.
+	current *forge.PullRequest
+	// outdated are open for lower versions, and have only our own commit.
+	outdated []forge.PullRequest
+}
+
+// stand reads a group's standing from the pull requests.
+func (s *site) stand(ctx context.Context, pulls []forge.PullRequest, group findings.Group) (st standing, err error) {
+	var declined *forge.PullRequest
+	for _, pr := range pulls {
+		switch about, answers := s.bearing(pr, group); {
+		case !about:
+		case answers && pr.Open && (st.current == nil || s.isSameFix(pr, group)):
+			st.current = &pr
+		case answers && pr.Declined:
+			declined = &pr
+		case !answers && pr.Open:
+			if _, untouched, err := s.inspect(ctx, pr, group); err != nil {
+				return st, err
+			} else if untouched {
+				st.outdated = append(st.outdated, pr)
+			}
+		}
+	}
+	switch {
+	case st.current == nil && declined != nil:
+		return standing{status: Declined, detail: "a person closed the pull request; a higher version will get a new one", current: declined}, nil
+	case st.current == nil:
+		return st, nil
+	case !s.isSameFix(*st.current, group):
+		st.status, st.detail = Skipped, "a pull request for this version or a higher one is open"
+		return st, nil
+	}
+	conflicts, untouched, err := s.inspect(ctx, *st.current, group)
+	if !conflicts {
+		st.status, st.detail = Skipped, "the pull request is open"
+	} else if !untouched || !st.current.Pushable {
+		st.status, st.detail = Skipped, "the pull request is open and has conflicts, but its branch is no longer ours alone"
+	}
+	return st, err
+}
+
+func (s *site) isSameFix(pr forge.PullRequest, group findings.Group) bool {
+	plain, keyed := s.branches.candidates(group)
+	return pr.Head.Branch == plain || pr.Head.Branch == keyed
+}
+
+// bearing says whether a pull request is ours for the group's package, and
+// whether it goes at least as high as the group asks.
+func (s *site) bearing(pr forge.PullRequest, group findings.Group) (about, answers bool) {
+	scheme, version := versions.For(group.Ecosystem), pr.Marker.Version
+	if about = pr.Marker.Key == s.branches.key(group); pr.Marker.Key == "" && pr.Base == s.base {
+		// The marker was edited out, so go by the branch.
+		label, named := strings.CutPrefix(pr.Head.Branch, s.branches.stem(group))
+		version, about = label, s.isSameFix(pr, group) || named && strings.Contains(label, ".") && scheme.Valid(label)
+	}
+	wanted := highestPatched(group)
+	return about && pr.Ours, s.isSameFix(pr, group) || version != "" && wanted != "" && scheme.Compare(version, wanted) >= 0
+}
+
+// inspect says whether a pull request conflicts with its base, and whether it holds only our own commit.
+func (s *site) inspect(ctx context.Context, pr forge.PullRequest, group findings.Group) (conflicts, untouched bool, err error) {
+	found, err := s.fixer.opts.Forge.Inspect(ctx, s.repo.slug, pr.Number)
+	if err == nil && len(found.Commits) == 1 {
+		c := found.Commits[0]
+		untouched = s.isOurs(gitrepo.Unseal(c.Tree, c.Parents, c.Committer, c.Message), group)
+	}
+	return found.Conflicts, untouched, inStep(ctx, "guard", err)
+}
+
+func (s *site) isOurs(tip gitrepo.Commit, group findings.Group) bool {
+	return tip.Sealed && tip.Key == s.branches.key(group) && tip.Committer == s.fixer.opts.AuthorEmail
+}
+
+// settle returns the result of a group that needs no fix, after finishing what an interrupted run left.
+func (s *site) settle(ctx context.Context, st standing, group findings.Group, dryRun bool) Result {
+	result := newResult(s.repo.name, group.Ecosystem, group.Package)
+	pr := *st.current
+	result.Status, result.Detail, result.Branch, result.Commit = st.status, st.detail, pr.Head.Branch, pr.Head.Commit
+	result.PRURL, result.PRNumber = pr.URL, pr.Number
+	if dryRun || !pr.Open {
+		return result
+	}
+	var err error
+	if pr.Unfinished {
+		_, err = s.fixer.opts.Forge.Submit(ctx, s.repo.slug, forge.Draft{Existing: &pr})
+	}
+	if err = inStep(ctx, "pull_request", errors.Join(err, s.supersede(ctx, st.outdated, pr))); err != nil {
+		result.Error = s.fixer.show(err.Error())
+	}
+	return result
+}
+
+func (s *site) supersede(ctx context.Context, outdated []forge.PullRequest, successor forge.PullRequest) (err error) {
+	for _, old := range outdated {
+		if failure := s.fixer.opts.Forge.Supersede(ctx, s.repo.slug, old, successor); failure != nil {
+			err = errors.Join(err, fmt.Errorf("closing %s: %w", old.URL, failure))
+		}
+	}
+	return err
+}
+
+// openCount counts our open pull requests, which the cap applies to.
+func (s *site) openCount(pulls []forge.PullRequest) int {
+	return len(slices.DeleteFunc(slices.Clone(pulls), func(pr forge.PullRequest) bool {
+		return !pr.Ours || !pr.Open || pr.Marker.Key == "" && !strings.HasPrefix(pr.Head.Branch, s.fixer.opts.BranchPrefix+"/")
+	}))
+}

@@ -1,0 +1,171 @@
+package remediation
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cofferdam/cofferdam/remediation/findings"
+	"github.com/cofferdam/cofferdam/remediation/forge"
+	"github.com/cofferdam/cofferdam/sandbox"
+)
+
+// task is a group that the guard let through.
+type task struct {
+	group  findings.Group
+	result *Result
+	// addsOne says that its pull request would raise the number that are open.
+	addsOne bool
+}
+
+// run guards a repository's groups, fetches it once if any is left, and fixes those side by side.
+func (f *Fixer) run(ctx context.Context, j *job, lifetime time.Duration, dryRun bool) {
+	for _, group := range j.groups {
+		j.results = append(j.results, newResult(j.repo.name, group.Ecosystem, group.Package))
+	}
+	site, tasks, room := f.guard(ctx, j, dryRun)
+	if len(tasks) == 0 {
+		return
+	}
+	source, err := f.fetch(ctx, site, "", lifetime)
+	if err != nil {
+		for _, t := range tasks {
+			*t.result = f.failed(*t.result, err)
+		}
+		return
+	}
+	source.branches.reserve(j.groups)
+	source.fixAll(ctx, tasks, room, dryRun)
+	if err := source.Close(ctx); err != nil {
+		for _, t := range tasks {
+			t.result.Error = cmp.Or(t.result.Error, f.show(err.Error()))
+		}
+	}
+}
+
+// guard settles the groups that need no sandbox. It returns the others, the most
+// severe first, and how many more pull requests may be opened.
+func (f *Fixer) guard(ctx context.Context, j *job, dryRun bool) (site *site, tasks []task, room int) {
+	if !f.allows(j.repo) {
+		for i := range j.results {
+			j.results[i].Status, j.results[i].Detail = Skipped, "the repository is not on the allow-list"
+		}
+		return nil, nil, 0
+	}
+	ctx, cancel := f.withDeadline(ctx)
+	defer cancel()
+	var pulls []forge.PullRequest
+	site, err := f.site(ctx, j.repo, j.base)
+	if err == nil {
+		pulls, err = site.pullRequests(ctx, j.groups...)
+	}
+	if err != nil {
+		for i := range j.results {
+			j.results[i] = f.failed(j.results[i], err)
+		}
+		return nil, nil, 0
+	}
+	room = f.opts.MaxOpen - site.openCount(pulls)
+	for i, group := range j.groups {
+		st, err := site.stand(ctx, pulls, group)
+		t := task{group, &j.results[i], j.repo.takesPullRequests() && st.current == nil && len(st.outdated) == 0}
+		switch {
+		case err != nil:
+			*t.result = f.failed(*t.result, err)
+		case st.status != "":
+			*t.result = site.settle(ctx, st, group, dryRun)
+		case t.addsOne && room <= 0:
+			f.overCap(t.result)
+		default:
+			tasks = append(tasks, t)
+		}
+	}
+	slices.SortStableFunc(tasks, func(a, b task) int { return severity(b.group) - severity(a.group) })
+	return site, tasks, room
+}
+
+func (f *Fixer) overCap(result *Result) {
+	result.Status, result.Detail = Skipped, fmt.Sprintf("the repository is at its cap of %d open pull requests", f.opts.MaxOpen)
+}
+
+func severity(group findings.Group) (highest int) {
+	for _, row := range group.Findings {
+		highest = max(highest, map[string]int{"low": 1, "medium": 2, "moderate": 2, "high": 3, "critical": 4}[row.Severity])
+	}
+	return highest
+}
+
+// fixAll starts the tasks in order. Under the cap, each holds a place until it
+// ends, and gives it to the next if it opened no pull request.
+func (s *Source) fixAll(ctx context.Context, tasks []task, room int, dryRun bool) {
+	f := s.fixer
+	var fixes sync.WaitGroup
+	defer fixes.Wait()
+	kept, holding := make(chan bool, len(tasks)), 0
+	for _, t := range tasks {
+		for ; t.addsOne && room <= 0 && holding > 0; holding-- {
+			if !<-kept {
+				room++
+			}
+		}
+		if t.addsOne && room <= 0 {
+			f.overCap(t.result)
+			continue
+		}
+		select {
+		case f.slots <- struct{}{}:
+		case <-ctx.Done():
+			*t.result = f.failed(*t.result, inStep(ctx, "queue", ctx.Err()))
+			continue
+		}
+		if t.addsOne {
+			room, holding = room-1, holding+1
+		}
+		fixes.Go(func() {
+			*t.result = s.fix(ctx, t.group, dryRun)
+			if <-f.slots; t.addsOne {
+				// A request that failed may have opened one all the same.
+				kept <- t.result.PRNumber != 0 || t.result.Diff != "" || strings.HasPrefix(t.result.Error, "pull_request phase")
+			}
+		})
+	}
+}
+
+func (f *Fixer) withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, f.opts.Timeout, &sandbox.TimeoutError{Scope: "run", Limit: f.opts.Timeout})
+}
+
+// fix takes one group through every step.
+func (s *Source) fix(ctx context.Context, group findings.Group, dryRun bool) (result Result) {
+	f := s.fixer
+	ctx, cancel := f.withDeadline(ctx)
+	defer cancel()
+	defer func() { s.log(group).InfoContext(ctx, "finished", "status", result.Status) }()
+
+	if result, err := s.checkBranch(ctx, group); err != nil {
+		return f.failed(result, inStep(ctx, "guard", err))
+	} else if result.Status == Skipped {
+		return result
+	}
+	proposal, err := s.Propose(ctx, group)
+	if err != nil {
+		return f.failed(s.result(group), err)
+	}
+	proof, err := s.Verify(ctx, proposal)
+	if err != nil {
+		return f.failed(s.result(group), err)
+	}
+	if result, err = s.publish(ctx, proof, dryRun); err != nil {
+		return f.failed(s.result(group), err)
+	}
+	return result
+}
+
+func (f *Fixer) failed(result Result, err error) Result {
+	result.Status, result.Error = Failed, f.show(err.Error())
+	return result
+}
