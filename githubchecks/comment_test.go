@@ -33,6 +33,7 @@ var attacks = []string{
 	"www.example.test //example.test good.example@evil.example [a](b)\n\n[x]: https://example.test",
 	"hid\u200dden \u202eevil \U000E0041tag \ufe0f\u3164",
 	"[!WARNING]\nout\r</blockquote>\n~~~\n```\n~~~~~~\n\n# heading\n| a |\n|---|",
+	"> x", "0", "- x", "--", "-BY:",
 	strings.Repeat("@", 5000), strings.Repeat("\n.", 5000), strings.Repeat("x", 3996) + "\n@alice",
 }
 
@@ -42,10 +43,8 @@ var triggers = regexp.MustCompile(`(?im)@\w|#\d|\bgh-\d|(issues|pull)/\d|^[\s>]*
 
 // judge returns what is wrong with posted text, which may parse only to the given kinds of node.
 func judge(posted, outline string) error {
-	for _, raw := range []string{posted, html.UnescapeString(posted)} {
-		if found := triggers.FindString(raw); found != "" {
-			return fmt.Errorf("%q is live", found)
-		}
+	if found := triggers.FindString(posted + "\n" + html.UnescapeString(posted)); found != "" {
+		return fmt.Errorf("%q is live", found)
 	}
 	if !utf8.ValidString(posted) || strings.ContainsFunc(posted, func(r rune) bool {
 		return unicode.In(r, unicode.C, unicode.Variation_Selector) && !unicode.In(r, unicode.Co, unicode.Cn) && !strings.ContainsRune("\n\t\u200b", r)
@@ -78,7 +77,7 @@ func FuzzRenderComment(f *testing.F) {
 		if n := utf8.RuneCountInString(comment); n > 4200 {
 			t.Errorf("the comment has %d characters", n)
 		}
-		item := "- " + disarm.Markdown(untrusted, 200) + ".\n"
+		item := "- " + disarm.Markdown(untrusted, 200) + " end\n"
 		if err := judge(item, "Document List ListItem TextBlock"); err != nil {
 			t.Errorf("%v in\n%s", err, item)
 		}
@@ -86,7 +85,7 @@ func FuzzRenderComment(f *testing.F) {
 }
 
 func TestCommentStaysReadable(t *testing.T) {
-	const prose = "The test @acme/ui#12 failed in pkg/a_test.go:\n\twant <nil> & got [1] (naïve, 世界)"
+	const prose = "The test @acme/ui#12 failed in pkg/a_test.go:\n\twant <nil> & got [1] (naïve, 世界) f(&params, &notes) ?a=1&section=2 p = &params;"
 	seen := strings.ReplaceAll(githubchecks.RenderComment(prose+" ghp_"+strings.Repeat("x", 36)), "\u200b", "")
 	testkit.Contains(t, seen, "> "+strings.ReplaceAll(prose, "\n", "\n> ")+" [redacted]\n")
 }

@@ -71,6 +71,9 @@ func TestVerdict(t *testing.T) {
 		"nor that of a job of the same name":              {checks{Runs: rerun, Workflows: workflows{{ID: 1, Name: "A", State: "failure"}}}, "failure"},
 		"a cancelled re-run does not undo a failure":      {checks{Runs: runs{{Name: "a", State: "failure"}, {Name: "a", State: "cancelled"}, {Name: "b", State: "success"}}}, "failure"},
 
+		"nor does a skipped one":               {checks{Runs: runs{{Name: "a", State: "failure"}, {Name: "a", State: "skipped"}, {Name: "b", State: "success"}}}, "failure"},
+		"nor does it hide one that is running": {checks{Runs: runs{{Name: "a", State: "in_progress"}, {Name: "a", State: "skipped"}, {Name: "b", State: "success"}}}, "pending"},
+
 		"neutral and skipped do not fail":   {checks{Runs: inStates("success", "neutral", "skipped")}, "success"},
 		"all skipped tests nothing":         {checks{Runs: inStates("skipped", "skipped"), Workflows: workflows{a}}, "no_checks"},
 		"all ignored tests nothing":         {checks{Runs: inStates("cancelled", "neutral")}, "no_checks"},

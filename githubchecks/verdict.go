@@ -158,8 +158,8 @@ func classify(status, conclusion string, since, stuckBefore time.Time) (state St
 
 func isBefore(t, limit time.Time) bool { return !t.IsZero() && t.Before(limit) }
 
-// newest keeps the last attempt of each check. One that never ran to an end
-// does not wipe out the result of one that did.
+// newest keeps the last attempt of each check. One that did not run does not
+// wipe out one that did: a workflow that a new label sets off often skips its jobs.
 type newest map[string]attempt
 
 type attempt struct {
@@ -169,7 +169,7 @@ type attempt struct {
 }
 
 func (n newest) offer(key string, id int64, check Check) {
-	next := attempt{!slices.Contains([]string{"cancelled", "stale", "stuck"}, check.Reason), id, check}
+	next := attempt{check.State != Ignored || check.Reason == "neutral", id, check}
 	if held, ok := n[key]; !ok || next.ran && !held.ran || next.ran == held.ran && id > held.id {
 		n[key] = next
 	}

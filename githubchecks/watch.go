@@ -119,6 +119,9 @@ func list(checks []Check) string {
 // Watch polls until the verdict is final, the time is up or ctx ends.
 func (c *Checker) Watch(ctx context.Context, pr PullRequest) Outcome {
 	clock, watch := c.api.Clock(), Watch{Timing: c.timing}
+	// A pause for the rate limit could otherwise hold one poll for hours. The margin is for the last poll.
+	ctx, cancel := context.WithTimeoutCause(ctx, c.timing.MaxWait+time.Minute, fmt.Errorf("timed out at the watch's limit of %s", c.timing.MaxWait))
+	defer cancel()
 	for err := pr.Validate(); ; {
 		if err != nil {
 			return Outcome{watch.Last, StatusError, err.Error()}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cofferdam/cofferdam/internal/names"
+	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/findings"
 	"github.com/cofferdam/cofferdam/remediation/forge"
 	"github.com/cofferdam/cofferdam/remediation/internal/gitrepo"
@@ -76,15 +77,24 @@ type standing struct {
 
 // stand reads a group's standing from the pull requests.
 func (s *site) stand(ctx context.Context, pulls []forge.PullRequest, group findings.Group) (st standing, err error) {
-	var declined *forge.PullRequest
+	var answering, declined *forge.PullRequest
 	for _, pr := range pulls {
-		switch about, answers := s.bearing(pr, group); {
+		about, answers := s.bearing(pr, group)
+		same := pr.Open && s.isSameFix(pr, group)
+		switch {
+		case same && !pr.Ours && pr.Base == s.base:
+			// Our own commit, under another account: the one that we used before, say.
+			if _, untouched, err := s.inspect(ctx, pr, group); err != nil || untouched {
+				return standing{status: Skipped, detail: "another account has opened a pull request for this very fix", current: &pr}, err
+			}
 		case !about:
-		case answers && pr.Open && (st.current == nil || s.isSameFix(pr, group)):
+		case same:
 			st.current = &pr
+		case answers && pr.Open:
+			answering = &pr
 		case answers && pr.Declined:
 			declined = &pr
-		case !answers && pr.Open:
+		case pr.Open && !pr.Reopened:
 			if _, untouched, err := s.inspect(ctx, pr, group); err != nil {
 				return st, err
 			} else if untouched {
@@ -93,21 +103,33 @@ func (s *site) stand(ctx context.Context, pulls []forge.PullRequest, group findi
 		}
 	}
 	switch {
-	case st.current == nil && declined != nil:
-		return standing{status: Declined, detail: "a person closed the pull request; a higher version will get a new one", current: declined}, nil
-	case st.current == nil:
-		return st, nil
-	case !s.isSameFix(*st.current, group):
-		st.status, st.detail = Skipped, "a pull request for this version or a higher one is open"
-		return st, nil
-	}
-	conflicts, untouched, err := s.inspect(ctx, *st.current, group)
-	if !conflicts {
-		st.status, st.detail = Skipped, "the pull request is open"
-	} else if !untouched || !st.current.Pushable {
-		st.status, st.detail = Skipped, "the pull request is open and has conflicts, but its branch is no longer ours alone"
+	case st.current != nil:
+		if st.detail, err = s.whyKeep(ctx, *st.current, group); st.detail != "" {
+			st.status = Skipped
+		}
+	case answering != nil:
+		st.status, st.detail, st.current = Skipped, "an open pull request already goes far enough", answering
+	case declined != nil:
+		st = standing{status: Declined, detail: "the pull request was closed unmerged; a higher version will get a new one", current: declined}
 	}
 	return st, err
+}
+
+// whyKeep says why our open pull request for this very fix stays as it is, or "" to make it again.
+func (s *site) whyKeep(ctx context.Context, pr forge.PullRequest, group findings.Group) (string, error) {
+	conflicts, untouched, err := s.inspect(ctx, pr, group)
+	_, answers := s.bearing(pr, group)
+	switch {
+	case answers && conflicts == nil:
+		return "the pull request is open; whether it has conflicts is not known yet", err
+	case answers && !*conflicts:
+		return "the pull request is open", err
+	case untouched && pr.Pushable:
+		return "", err
+	case answers:
+		return "the pull request is open and has conflicts, but its branch is no longer ours alone", err
+	}
+	return "the pull request is open and does not go far enough, but its branch is no longer ours alone", err
 }
 
 func (s *site) isSameFix(pr forge.PullRequest, group findings.Group) bool {
@@ -116,7 +138,7 @@ func (s *site) isSameFix(pr forge.PullRequest, group findings.Group) bool {
 }
 
 // bearing says whether a pull request is ours for the group's package, and
-// whether it goes at least as high as the group asks.
+// whether it answers the findings as they are today.
 func (s *site) bearing(pr forge.PullRequest, group findings.Group) (about, answers bool) {
 	scheme, version := versions.For(group.Ecosystem), pr.Marker.Version
 	if about = pr.Marker.Key == s.branches.key(group); pr.Marker.Key == "" && pr.Base == s.base {
@@ -125,11 +147,18 @@ func (s *site) bearing(pr forge.PullRequest, group findings.Group) (about, answe
 		version, about = label, s.isSameFix(pr, group) || named && strings.Contains(label, ".") && scheme.Valid(label)
 	}
 	wanted := highestPatched(group)
-	return about && pr.Ours, s.isSameFix(pr, group) || version != "" && wanted != "" && scheme.Compare(version, wanted) >= 0
+	answers = s.isSameFix(pr, group) || wanted == "" || version != "" && scheme.Compare(version, wanted) >= 0
+	// The label is a rough guide. The versions on the branch are exact, unless
+	// some had no fix then, which a higher label may have brought.
+	if v, err := ecosystem.NewVulnerability(group); err == nil && len(pr.Marker.Holds)+len(pr.Marker.Moved) > 0 {
+		affected := slices.DeleteFunc(slices.Clone(pr.Marker.Holds), func(held string) bool { return !v.Affects(held) })
+		answers = len(affected) == 0 || answers && !slices.ContainsFunc(affected, func(held string) bool { return !slices.Contains(pr.Marker.Left, held) })
+	}
+	return about && pr.Ours, answers
 }
 
 // inspect says whether a pull request conflicts with its base, and whether it holds only our own commit.
-func (s *site) inspect(ctx context.Context, pr forge.PullRequest, group findings.Group) (conflicts, untouched bool, err error) {
+func (s *site) inspect(ctx context.Context, pr forge.PullRequest, group findings.Group) (conflicts *bool, untouched bool, err error) {
 	found, err := s.fixer.opts.Forge.Inspect(ctx, s.repo.slug, pr.Number)
 	if err == nil && len(found.Commits) == 1 {
 		c := found.Commits[0]
@@ -148,7 +177,7 @@ func (s *site) settle(ctx context.Context, st standing, group findings.Group, dr
 	pr := *st.current
 	result.Status, result.Detail, result.Branch, result.Commit = st.status, st.detail, pr.Head.Branch, pr.Head.Commit
 	result.PRURL, result.PRNumber = pr.URL, pr.Number
-	if dryRun || !pr.Open {
+	if dryRun || !pr.Open || !pr.Ours {
 		return result
 	}
 	var err error
@@ -163,6 +192,9 @@ func (s *site) settle(ctx context.Context, st standing, group findings.Group, dr
 
 func (s *site) supersede(ctx context.Context, outdated []forge.PullRequest, successor forge.PullRequest) (err error) {
 	for _, old := range outdated {
+		if slices.ContainsFunc(old.Marker.Moved, func(version string) bool { return slices.Contains(successor.Marker.Holds, version) }) {
+			continue // it moves a copy that its successor leaves
+		}
 		if failure := s.fixer.opts.Forge.Supersede(ctx, s.repo.slug, old, successor); failure != nil {
 			err = errors.Join(err, fmt.Errorf("closing %s: %w", old.URL, failure))
 		}

@@ -82,12 +82,12 @@ func (s *Source) submit(ctx context.Context, result Result, proof *Proof, st sta
 	pr, err := opts.Forge.Submit(ctx, s.repo.slug, forge.Draft{
 		Existing: st.current, Title: proof.subject, Body: pullRequestBody(result, proof.group, opts.NameAdvisories),
 		From: from.slug, Branch: result.Branch, Base: s.base,
-		Marker: forge.Marker{Key: s.branches.key(proof.group), Version: highestPatched(proof.group)},
+		Marker: proof.marker,
 	})
 	if pr.Number == 0 {
 		return Result{}, inStep(ctx, "pull_request", err)
 	}
-	result.PRURL, result.PRNumber = pr.URL, pr.Number
+	result.PRURL, result.PRNumber, pr.Marker = pr.URL, pr.Number, proof.marker
 	if err = inStep(ctx, "pull_request", errors.Join(err, s.supersede(ctx, st.outdated, pr))); err != nil {
 		result.Error = s.fixer.show(err.Error())
 	}

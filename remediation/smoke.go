@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/cofferdam/cofferdam/remediation/internal/gitrepo"
@@ -62,10 +63,11 @@ func (f *Fixer) Smoke(ctx context.Context, location string) (err error) {
 	}
 	branch := f.opts.BranchPrefix + "/" + name
 	log.InfoContext(ctx, "pushing", "branch", branch)
-	if err := s.push(ctx, destination, commit.ID, branch, ""); err != nil {
-		return err
-	}
+	pushErr := s.push(ctx, destination, commit.ID, branch, "")
+	// Even after a cancel or a lost reply, so that no branch is left behind. The push has a deadline of its own.
 	log.InfoContext(ctx, "deleting", "branch", branch)
-	// Even after a cancel, so that no branch is left behind. The push has a deadline of its own.
-	return s.push(context.WithoutCancel(ctx), destination, "", branch, commit.ID)
+	if err := s.push(context.WithoutCancel(ctx), destination, "", branch, commit.ID); err != nil && pushErr == nil {
+		return fmt.Errorf("%w; delete %s by hand", err, branch)
+	}
+	return pushErr
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/findings"
+	"github.com/cofferdam/cofferdam/remediation/forge"
 	"github.com/cofferdam/cofferdam/remediation/internal/versions"
 	"github.com/cofferdam/cofferdam/remediation/tree"
 )
@@ -25,6 +26,7 @@ type Proof struct {
 	group   findings.Group
 	patch   tree.Patch
 	subject string
+	marker  forge.Marker
 }
 
 // Verify passes a proposal through the gate, and then reads the lockfiles of
@@ -61,7 +63,8 @@ func (s *Source) Verify(ctx context.Context, p *Proposal) (*Proof, error) {
 	}
 
 	result := s.result(p.Group)
-	if err := s.judge(ctx, t, p, after, len(changed) > 0, &result); err != nil {
+	now, err := s.judge(ctx, t, p, after, len(changed) > 0, &result)
+	if err != nil {
 		return nil, inStep(ctx, "verify", err)
 	}
 	proof := &Proof{source: s, group: p.Group}
@@ -69,6 +72,12 @@ func (s *Source) Verify(ctx context.Context, p *Proposal) (*Proof, error) {
 		result.Changes, result.Strategy = append(result.Changes, p.Changes...), mostInvasive(p.Changes)
 		result.Notes = slices.Concat(result.Notes, majorJumps(p.Changes), belowPatched(p), p.Notes, evidence.Notes, s.otherFiles(changed))
 		proof.patch, proof.subject = patch, subject(result, t.Vulnerability)
+		holds := t.versions(now)
+		proof.marker = forge.Marker{
+			Key: s.branches.key(p.Group), Version: highestPatched(p.Group), Holds: holds,
+			Left:  slices.DeleteFunc(slices.Clone(holds), func(version string) bool { return !t.Affects(version) }),
+			Moved: slices.DeleteFunc(slices.Clone(result.VersionsBefore), func(version string) bool { return slices.Contains(holds, version) }),
+		}
 	}
 	result.Detail = f.show(result.Detail)
 	for i, note := range result.Notes {
@@ -107,15 +116,15 @@ func (s *Source) checkManifests(ctx context.Context, t target, after tree.Tree, 
 	return all, nil
 }
 
-// judge sets the status and the versions from the copies before and after.
-func (s *Source) judge(ctx context.Context, t target, p *Proposal, after tree.Tree, changed bool, result *Result) error {
+// judge sets the status and the versions from the copies before and after, and returns the latter.
+func (s *Source) judge(ctx context.Context, t target, p *Proposal, after tree.Tree, changed bool, result *Result) ([]ecosystem.Copy, error) {
 	before, affected, err := t.copies(ctx, s.files)
 	now, left := before, affected
 	if err == nil && changed {
 		now, left, err = t.copies(ctx, after)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, c := range before {
 		result.Lockfiles = append(result.Lockfiles, c.File)
@@ -125,7 +134,7 @@ func (s *Source) judge(ctx context.Context, t target, p *Proposal, after tree.Tr
 		if !s.files[named].IsRegular() || t.driver.Role(named) == ecosystem.Unrelated {
 			note := fmt.Sprintf("the findings name %s, which is not a manifest or lockfile in this commit", named)
 			if len(before) == 0 {
-				return errors.New(note)
+				return nil, errors.New(note)
 			}
 			result.Notes = append(result.Notes, note)
 		}
@@ -133,7 +142,7 @@ func (s *Source) judge(ctx context.Context, t target, p *Proposal, after tree.Tr
 	if len(before) == 0 {
 		for _, link := range s.files.Paths(func(name string) bool { return s.files[name].Mode == tree.Symlink }) {
 			if t.driver.Role(link) == ecosystem.Manifest && t.Covers(link) {
-				return fmt.Errorf("%s is a link, which is not followed, so the package may be installed there", link)
+				return nil, fmt.Errorf("%s is a link, which is not followed, so the package may be installed there", link)
 			}
 		}
 	}
@@ -145,7 +154,7 @@ func (s *Source) judge(ctx context.Context, t target, p *Proposal, after tree.Tr
 
 	switch {
 	case len(affected) == 0 && changed:
-		return errors.New("no copy was vulnerable, so there is nothing for the patch to fix")
+		return nil, errors.New("no copy was vulnerable, so there is nothing for the patch to fix")
 	case len(affected) == 0:
 		result.Status, result.VersionsBefore, result.VersionsAfter = NotAffected, t.versions(before), t.versions(before)
 	case len(left) == 0:
@@ -153,13 +162,13 @@ func (s *Source) judge(ctx context.Context, t target, p *Proposal, after tree.Tr
 	case len(left) < len(affected):
 		result.Status, result.Detail = Partial, strings.Join(append([]string{stillVulnerable(left)}, reasons...), "; ")
 	case changed || len(reasons) == 0:
-		return errors.New(strings.Join(append([]string{stillVulnerable(left)}, reasons...), "; "))
+		return nil, errors.New(strings.Join(append([]string{stillVulnerable(left)}, reasons...), "; "))
 	case slices.ContainsFunc(p.Obstacles, func(o ecosystem.Obstacle) bool { return !o.NoRelease }):
-		return inStep(ctx, "plan", errors.New(strings.Join(reasons, "; ")))
+		return nil, inStep(ctx, "plan", errors.New(strings.Join(reasons, "; ")))
 	default:
 		result.Status, result.Detail = NoFix, strings.Join(reasons, "; ")
 	}
-	return nil
+	return now, nil
 }
 
 // replacements picks the copies that stand where the affected ones stood: those

@@ -63,8 +63,10 @@ func (realClock) Sleep(ctx context.Context, d time.Duration) error {
 
 // Client is one identity on one GitHub. It is safe for concurrent use.
 type Client struct {
-	opts        Options
-	base        *url.URL
+	opts Options
+	base *url.URL
+	// hostUnknown says that the API is not github.com's, and that no host was given.
+	hostUnknown bool
 	credentials Credentials
 	network     http.RoundTripper
 	cache       cache
@@ -108,9 +110,10 @@ func New(credentials Credentials, opts *Options) (*Client, error) {
 	if credentials == nil {
 		return nil, errors.New("credentials are required")
 	}
+	hostUnknown := o.Host == "" && base.Host != "api.github.com"
 	o.Host, o.Logger = cmp.Or(o.Host, "github.com"), cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	o.Clock = cmp.Or[Clock](o.Clock, realClock{})
-	return &Client{opts: o, base: base, credentials: credentials, network: trust.Transport(o.CA)}, nil
+	return &Client{opts: o, base: base, hostUnknown: hostUnknown, credentials: credentials, network: trust.Transport(o.CA)}, nil
 }
 
 // Host returns the GitHub's host.
@@ -121,12 +124,15 @@ func (c *Client) Clock() Clock { return c.opts.Clock }
 
 // GitURL returns where git finds a repository. That is over https, unless the
 // API itself is on the same host without it, as a local stand-in may be.
-func (c *Client) GitURL(repo string) *url.URL {
+func (c *Client) GitURL(repo string) (*url.URL, error) {
+	if c.hostUnknown {
+		return nil, errors.New("the API's address is set and the GitHub host is not; set the host too, so that the token is not sent to another GitHub")
+	}
 	u := &url.URL{Scheme: "https", Host: c.opts.Host, Path: "/" + repo + ".git"}
 	if strings.EqualFold(c.base.Host, c.opts.Host) {
 		u.Scheme = c.base.Scheme
 	}
-	return u
+	return u, nil
 }
 
 // REST returns go-github, acting within a scope: "owner/name" or an organisation.

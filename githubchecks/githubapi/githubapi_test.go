@@ -192,8 +192,13 @@ func TestAddresses(t *testing.T) {
 	} {
 		client, err := githubapi.New(token, &opts)
 		testkit.Must(t, err)
-		testkit.Equal(t, fmt.Sprint(client.REST("").BaseURL, " ", client.GitURL("a/b")), want)
+		git, err := client.GitURL("a/b")
+		testkit.Must(t, err)
+		testkit.Equal(t, fmt.Sprint(client.REST("").BaseURL, " ", git), want)
 	}
+	client, _ := githubapi.New(token, &githubapi.Options{APIURL: "https://hub.example.test/api/v3"})
+	_, err := client.GitURL("a/b")
+	testkit.ErrorSays(t, err, "set the host too")
 	testkit.ErrorSays(t, githubapi.Options{Host: "https://github.com"}.Validate(), "bare name")
 	testkit.ErrorSays(t, githubapi.Options{APIURL: "http://hub.example.test"}.Validate(), "must be an https URL")
 }

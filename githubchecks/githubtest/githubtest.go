@@ -42,6 +42,8 @@ type Server struct {
 	RateLimit int
 	// ForkDelay is how long a new fork has no branches.
 	ForkDelay time.Duration
+	// SlowMerges leaves "mergeable" null the first time after either side moves.
+	SlowMerges bool
 
 	t       testing.TB
 	root    string

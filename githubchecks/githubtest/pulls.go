@@ -138,7 +138,9 @@ func listPulls(x *exchange) (int, any) {
 func getPull(x *exchange, p *Pull) (int, any) {
 	o := x.repo.renderPull(p).fill(0, "additions changed_files comments commits deletions review_comments")
 	o["merged"], o["merged_by"], o["maintainer_can_modify"], o["mergeable"], o["mergeable_state"] = p.Merged, nil, false, true, "clean"
-	if x.repo.conflicts(p) {
+	if pair := x.repo.tip(p.Base) + p.Commit; x.server.SlowMerges && !x.repo.triedMerges[pair] {
+		x.repo.triedMerges[pair], o["mergeable"], o["mergeable_state"] = true, nil, "unknown"
+	} else if x.repo.conflicts(p) {
 		o["mergeable"], o["mergeable_state"] = false, "dirty"
 	}
 	return http.StatusOK, o

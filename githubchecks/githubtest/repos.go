@@ -25,6 +25,7 @@ type Repo struct {
 	pulls              []*Pull
 	alerts             []Alert
 	checks             func(commit string) Checks
+	triedMerges        map[string]bool
 	checkRuns          map[int64]servedRun
 }
 
@@ -40,7 +41,7 @@ func (s *Server) AddRepo(name, dir string) *Repo {
 }
 
 func (s *Server) clone(name, from string, flags ...string) (r *Repo, err error) {
-	r = &Repo{Name: name, Dir: filepath.Join(s.root, name+".git"), server: s, id: len(s.repos) + 1, checkRuns: map[int64]servedRun{}}
+	r = &Repo{Name: name, Dir: filepath.Join(s.root, name+".git"), server: s, id: len(s.repos) + 1, checkRuns: map[int64]servedRun{}, triedMerges: map[string]bool{}}
 	if _, err = git(".", append(append([]string{"clone", "-q", "--bare"}, flags...), "--", from, r.Dir)...); err == nil {
 		r.defaultBranch, err = git(r.Dir, "symbolic-ref", "--short", "HEAD")
 		s.repos[strings.ToLower(name)] = r

@@ -23,6 +23,8 @@ const (
 
 var (
 	lineBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\v", "\n", "\f", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n")
+	// Only whole entities are decoded, as in Markdown, so that "&params" does not become "¶ms".
+	entity     = regexp.MustCompile(`&#?\w{1,32};`)
 	credential = regexp.MustCompile(`(?s)gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|\bsk-[\w-]{20,}|npm_[A-Za-z0-9]{30,}|AKIA[0-9A-Z]{16}|` +
 		`-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*PRIVATE KEY-----|$)`)
 
@@ -33,7 +35,7 @@ var (
 		"`", "‘", `"`, "”", "'", "’",
 	)
 	// words get a gap after their first letter: references, addresses, trailers and bots' bare commands.
-	words = regexp.MustCompile(`(?i)gh-\d|www\.|(issues|pull|discussions)/\d|skip-checks|[a-z]+-by\s*:|cofferdam-seal|` +
+	words = regexp.MustCompile(`(?i)gh-\d|www\.|(issues|pull|discussions)/\d|skip-checks|-by\s*:|cofferdam-seal|` +
 		`(skip|no)\s+(ci|actions)\b|(ci|actions)\s+skip|no_ci|\b(bors|atlantis|recheck|retest|ok to test|test this please)\b`)
 	// commands are slashes that begin a word or an address.
 	commands = regexp.MustCompile(`(?m)(^|[\s\pZ>:])/`)
@@ -62,9 +64,17 @@ func normalise(text string) string {
 				return -1
 			}
 			return r
-		}, lineBreaks.Replace(html.UnescapeString(text)))
+		}, lineBreaks.Replace(entity.ReplaceAllStringFunc(text, decode)))
 	}
 	return strings.TrimSpace(text)
+}
+
+// decode leaves alone what is no entity, but only begins like one, such as "&params;".
+func decode(match string) string {
+	if decoded := html.UnescapeString(match); !strings.HasSuffix(decoded, ";") || decoded == ";" {
+		return decoded
+	}
+	return match
 }
 
 // Line disarms text for a title or a commit's subject, within limit characters.
@@ -74,9 +84,13 @@ func Line(text string, limit int) string {
 
 var markup = regexp.MustCompile(`[\\*_\[<|~$]`)
 
-// Markdown is [Line] for the middle of a line of Markdown, where it reads as plain text.
+// Markdown is [Line] for a line of Markdown, where it reads as plain text.
 func Markdown(text string, limit int) string {
 	escaped := markup.ReplaceAllString(Line(text, limit), `\$0`)
+	if first, _ := utf8.DecodeRuneInString(escaped); !unicode.IsLetter(first) {
+		// Otherwise it could open a quote or a list.
+		escaped = gap + escaped
+	}
 	// A cut may leave a backslash before the ellipsis, where it escapes nothing.
 	return cut(escaped, limit)
 }

@@ -72,6 +72,11 @@ type Marker struct {
 	Key string `json:"key"`
 	// Version is the highest patched version of the findings, if they name one.
 	Version string `json:"version,omitempty"`
+	// Holds are all the package's versions on the branch, and Left are those of
+	// them that are vulnerable still. Moved are those that it takes away.
+	Holds []string `json:"holds,omitempty"`
+	Left  []string `json:"left,omitempty"`
+	Moved []string `json:"moved,omitempty"`
 }
 
 // PullRequest is one that exists.
@@ -85,8 +90,10 @@ type PullRequest struct {
 	// Pushable says that its branch is in the place that we push to.
 	Pushable bool
 	Open     bool
-	// Declined says that a person closed it without merging it.
+	// Declined says that it was closed unmerged, and not by us.
 	Declined bool
+	// Reopened says that we closed it, and someone wants it open.
+	Reopened bool
 	// Unfinished says that it still lacks something that Submit would add.
 	Unfinished bool
 	// Marker is empty if it is not ours, or was edited out.
@@ -95,8 +102,8 @@ type PullRequest struct {
 
 // Inspection is the state of an open pull request.
 type Inspection struct {
-	// Conflicts is false while the forge does not know.
-	Conflicts bool
+	// Conflicts is nil if the forge has not yet worked it out.
+	Conflicts *bool
 	Commits   []Commit
 }
 

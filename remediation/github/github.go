@@ -72,8 +72,12 @@ func (f *Forge) Host() string { return f.api.Host() }
 
 // Remote implements [forge.Forge].
 func (f *Forge) Remote(ctx context.Context, repo string) (forge.Remote, error) {
+	address, err := f.api.GitURL(repo)
+	if err != nil {
+		return forge.Remote{}, err
+	}
 	token, err := f.api.Token(ctx, repo)
-	return forge.Remote{URL: f.api.GitURL(repo), Token: sandbox.NewSecret(token)}, err
+	return forge.Remote{URL: address, Token: sandbox.NewSecret(token)}, err
 }
 
 // Describe implements [forge.Forge].
@@ -156,7 +160,10 @@ func (f *Forge) sync(ctx context.Context, fork string, base forge.Ref) error {
 	} else if err == nil && tip.GetObject().GetSHA() != base.Commit {
 		_, _, err = rest.Repositories.MergeUpstream(ctx, owner, name, &github.RepoMergeUpstreamRequest{Branch: &base.Branch})
 	}
-	if err != nil {
+	if status := githubapi.Status(err); status == http.StatusConflict || status == http.StatusUnprocessableEntity {
+		// The fork has diverged, or the token may not touch workflows. Forks share objects, so the push may work even so.
+		f.opts.Logger.WarnContext(ctx, "the fork's base could not be synced", "repo", fork, "error", err)
+	} else if err != nil {
 		return fmt.Errorf("syncing %s of %s: %w", base.Branch, fork, err)
 	}
 	return nil

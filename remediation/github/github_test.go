@@ -2,6 +2,7 @@ package github_test
 
 import (
 	"cmp"
+	"net/http"
 	"os"
 	"regexp"
 	"slices"
@@ -67,7 +68,7 @@ func TestAlertsToAnOpenPullRequestAndAGreenWatch(t *testing.T) {
 
 Close this pull request to decline this version. If you push to its branch, the branch is yours and will be left alone.
 
-<!-- cofferdam {"format":1,"key":"f5495786e2","version":"1.0.1"} -->
+<!-- cofferdam {"format":1,"key":"f5495786e2","version":"1.0.1","holds":["v1.0.2"],"moved":["v1.0.0"]} -->
 `)
 			want.Body = got.Body
 			want.Commit = result.Commit
@@ -107,6 +108,44 @@ func TestClosedPullRequestStaysDeclinedUntilAHigherVersion(t *testing.T) {
 	})
 }
 
+func TestGuardGoesByVersionsAndNotByLabels(t *testing.T) {
+	t.Parallel()
+	const lib = "example.test/lib"
+	proxy := testkit.NewGoProxy(t)
+	proxy.Publish(lib, nil, "v1.0.0", "v1.0.1", "v1.0.2", "v1.0.3", "v1.0.4")
+	w := newWorldOf(t, false, proxy.App(lib, "v1.0.0"))
+	w.opts.Ecosystems = []ecosystem.Driver{golang.New(&golang.Options{Proxy: proxy.URL})}
+	ask := func(want remediation.Status, ranges ...string) int {
+		t.Helper()
+		return w.run(remediation.Request{Repo: "acme/app", Findings: fixtest.Rows("go", lib, ranges...)}, want)[0].PRNumber
+	}
+	ask(fixed, "< 1.0.1")
+	// The label stays, and the pull request no longer goes far enough.
+	testkit.Equal(t, ask(fixed, "< 1.0.1", "<= 1.0.2"), 1)
+	testkit.Contains(t, w.repo.Pulls()[0].Title, "to v1.0.3")
+	// No label, and then a higher one, ask for nothing more.
+	ask(skipped, "<= 1.0.0")
+	ask(skipped, "< 1.0.3")
+	w.repo.EditPull(1, func(p *githubtest.Pull) { p.Closed = true })
+	ask(declined, "< 1.0.3")
+	testkit.Equal(t, ask(fixed, "< 1.0.1", "<= 1.0.3"), 2)
+}
+
+func TestPullRequestForAnotherCopyIsNotSuperseded(t *testing.T) {
+	t.Parallel()
+	w := newWorldOf(t, false, testkit.NewRepo(t, nil).Commit(files{"deps.txt": "leaf 1.0.0\n", "b/deps.txt": "leaf 2.0.0\n"}))
+	w.fix("1.0.1", fixed)
+	w.run(remediation.Request{Repo: "acme/app", Findings: fixtest.Rows("npm", "leaf", ">= 2.0.0, < 2.0.1")}, fixed)
+	testkit.Equal(t, w.states(), []string{"1.0.1 open", "2.0.1 open"})
+}
+
+func TestChangeOfAccountMakesNoSecondPullRequest(t *testing.T) {
+	w := newWorld(t, false)
+	w.fix("1.0.1", fixed)
+	w.credentials, _ = githubapi.App(w.AddApp("fixer", "acme"))
+	testkit.Equal(t, w.withoutSandboxes("1.0.1", skipped).PRNumber, 1)
+}
+
 func TestMergedPullRequestIsNoRefusal(t *testing.T) {
 	w := newWorld(t, false)
 	w.fix("1.0.1", fixed)
@@ -125,6 +164,11 @@ func TestOlderPullRequestIsSuperseded(t *testing.T) {
 		testkit.Equal(t, w.states(), []string{"1.0.1 closed", "1.0.2 open"})
 		testkit.Equal(t, w.repo.Pulls()[0].Comments, []string{"Superseded by #2."})
 
+		w.repo.EditPull(1, func(p *githubtest.Pull) { p.Closed = false })
+		w.withoutSandboxes("1.0.2", skipped)
+		testkit.Equal(t, w.states(), []string{"1.0.1 open", "1.0.2 open"})
+		w.repo.EditPull(1, func(p *githubtest.Pull) { p.Closed = true })
+
 		// One that a person has pushed to stays open.
 		w.opts.MaxOpen = 2
 		develop(w.pushPlace(), stem+"1.0.2", files{"mine": "work"})
@@ -141,6 +185,7 @@ func TestOlderPullRequestIsSuperseded(t *testing.T) {
 
 func TestConflictingPullRequestIsMadeAgain(t *testing.T) {
 	inBothModes(t, func(t *testing.T, w *world) {
+		w.SlowMerges = true
 		w.fix("1.0.2", fixed)
 		develop(w.git, "trunk", files{"unrelated": "work"})
 		w.withoutSandboxes("1.0.2", skipped)
@@ -292,9 +337,18 @@ func TestSmoke(t *testing.T) {
 		fixer, _ := w.fixer()
 		testkit.Must(t, fixer.Smoke(t.Context(), "acme/app"))
 		pushes := slices.DeleteFunc(w.Calls(), func(call githubtest.Call) bool {
-			return call.Method != "POST" || !strings.HasSuffix(call.URL, "receive-pack")
+			return call.Method != http.MethodPost || !strings.HasSuffix(call.URL, "receive-pack")
 		})
 		testkit.Equal(t, []int{len(pushes), len(w.pushPlace().Branches()), len(w.repo.Pulls()), int(w.sandboxes.Load())}, []int{2, 0, 0, 2})
+
+		lost := false
+		w.SetFaults(func(call githubtest.Call) *githubtest.Fault {
+			first := !lost && call.Method == http.MethodPost && strings.HasSuffix(call.URL, "receive-pack")
+			lost = lost || first
+			return &githubtest.Fault{Drop: first}
+		})
+		testkit.ErrorSays(t, fixer.Smoke(t.Context(), "acme/app"), "push phase: ")
+		testkit.Equal(t, w.pushPlace().Branches(), nil)
 
 		w.forge.Fork = false
 		w.repo.SetReadOnly()

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/go-github/v66/github"
 
@@ -65,6 +66,7 @@ func (v viewer) see(p *github.PullRequest) forge.PullRequest {
 	if pr.Ours {
 		m := markerOf(p.GetBody())
 		pr.Marker, pr.Declined = m.Marker, !pr.Open && p.MergedAt == nil && !p.GetMerged() && m.SupersededBy == 0
+		pr.Reopened = pr.Open && m.SupersededBy != 0
 		// With any label on it, a person may have taken the others off.
 		pr.Unfinished = v.hasLabels && len(p.Labels) == 0
 	}
@@ -118,14 +120,21 @@ func (f *Forge) PullRequests(ctx context.Context, repo string, branches []string
 // Inspect implements [forge.Forge].
 func (f *Forge) Inspect(ctx context.Context, repo string, number int) (found forge.Inspection, err error) {
 	rest, owner, name := f.on(repo)
-	pull, _, err := rest.PullRequests.Get(ctx, owner, name, number)
-	if err != nil {
-		return found, err
+	// GitHub begins to work out conflicts when it is first asked.
+	for pause := time.Duration(0); found.Conflicts == nil && pause < 4*time.Second; pause += time.Second {
+		if err := f.api.Clock().Sleep(ctx, pause); err != nil {
+			return found, err
+		}
+		pull, _, err := rest.PullRequests.Get(ctx, owner, name, number)
+		if err != nil {
+			return found, err
+		} else if pull.Mergeable != nil {
+			found.Conflicts = new(!*pull.Mergeable)
+		}
 	}
 	commits, err := githubapi.All(func(page github.ListOptions) ([]*github.RepositoryCommit, *github.Response, error) {
 		return rest.PullRequests.ListCommits(ctx, owner, name, number, &page)
 	})
-	found.Conflicts = pull.Mergeable != nil && !*pull.Mergeable
 	for _, c := range commits {
 		commit := forge.Commit{Tree: c.GetCommit().GetTree().GetSHA(), Committer: c.GetCommit().GetCommitter().GetEmail(), Message: c.GetCommit().GetMessage()}
 		for _, parent := range c.Parents {
@@ -178,7 +187,10 @@ func (f *Forge) open(ctx context.Context, repo string, draft forge.Draft, body s
 	}
 	created, _, err := rest.PullRequests.Create(ctx, owner, name, request)
 	if err == nil && created.GetNumber() != 0 {
-		return v.see(created), nil
+		if author := created.GetUser().GetLogin(); !strings.EqualFold(author, v.login) {
+			err = fmt.Errorf("GitHub says that %s opened it, and the login is set to %s; correct that, or it will not be known as ours", author, v.login)
+		}
+		return v.see(created), err
 	}
 	// The reply may have been lost, or another run may have been first. Look, and never ask twice.
 	existing, _ := f.list(ctx, repo, "open", head)

@@ -3,6 +3,7 @@ package github_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -140,7 +141,7 @@ func (w *world) states() (states []string) {
 
 func (w *world) writes() (n int) {
 	for _, call := range w.Calls() {
-		if call.Method != "GET" && (call.Route != "git" || strings.HasSuffix(call.URL, "receive-pack")) {
+		if call.Method != http.MethodGet && (call.Route != "git" || strings.HasSuffix(call.URL, "receive-pack")) {
 			n++
 		}
 	}

@@ -117,7 +117,7 @@ func checkRequest(operation *openapi3.Operation, call githubtest.Call) error {
 	var keys map[string]json.RawMessage
 	_ = json.Unmarshal(call.Body, &keys)
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
-		if schema.Properties[key] == nil {
+		if schema.Properties[key] == nil && !slices.ContainsFunc(schema.OneOf, func(form *openapi3.SchemaRef) bool { return form.Value.Properties[key] != nil }) {
 			return fmt.Errorf("there is no key %q", key)
 		}
 	}
