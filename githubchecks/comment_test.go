@@ -33,7 +33,7 @@ var attacks = []string{
 	"www.example.test //example.test good.example@evil.example [a](b)\n\n[x]: https://example.test",
 	"hid\u200dden \u202eevil \U000E0041tag \ufe0f\u3164",
 	"[!WARNING]\nout\r</blockquote>\n~~~\n```\n~~~~~~\n\n# heading\n| a |\n|---|",
-	"> x", "0", "- x", "--", "-BY:",
+	"> x", "0", "- x", "--", "-BY:", "reok to test",
 	strings.Repeat("@", 5000), strings.Repeat("\n.", 5000), strings.Repeat("x", 3996) + "\n@alice",
 }
 

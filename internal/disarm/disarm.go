@@ -36,7 +36,7 @@ var (
 	)
 	// words get a gap after their first letter: references, addresses, trailers and bots' bare commands.
 	words = regexp.MustCompile(`(?i)gh-\d|www\.|(issues|pull|discussions)/\d|skip-checks|-by\s*:|cofferdam-seal|` +
-		`(skip|no)\s+(ci|actions)\b|(ci|actions)\s+skip|no_ci|\b(bors|atlantis|recheck|retest|ok to test|test this please)\b`)
+		`(skip|no)\s+(ci|actions)\b|(ci|actions)\s+skip|no_ci|\b(bors|atlantis|recheck|retest)\b|ok\W+to\W+test|test\W+this\W+please`)
 	// commands are slashes that begin a word or an address.
 	commands = regexp.MustCompile(`(?m)(^|[\s\pZ>:])/`)
 )
