@@ -5,19 +5,23 @@ export REPO FINDINGS
 
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: run test race lint bench build
+.PHONY: run test test-all race lint bench build
 
 ## run: fix the bundled sample, or REPO with FINDINGS
 run: build
 	@sh internal/scripts/setup.sh git bwrap socat
 	@sh internal/scripts/run.sh build/cofferdam build/sample
 
-## test: run every test
+## test: run all but the heaviest tests
 test:
 	@sh internal/scripts/setup.sh git bwrap socat node npm ssh-keygen
-	go test -timeout 20m ./...
+	go test -short ./...
 
-## race: run all but the heaviest tests under the race detector
+## test-all: run those too
+test-all: test
+	go test -timeout 20m -run AFaultAtEachCall ./remediation/github
+
+## race: run the tests of make test under the race detector
 race:
 	@sh internal/scripts/setup.sh git bwrap socat node npm ssh-keygen gcc
 	go test -race -short -timeout 20m ./...

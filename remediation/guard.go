@@ -84,7 +84,7 @@ func (s *site) stand(ctx context.Context, pulls []forge.PullRequest, group findi
 		switch {
 		case same && !pr.Ours && pr.Base == s.base:
 			// Our own commit, under another account: the one that we used before, say.
-			if _, untouched, err := s.inspect(ctx, pr, group); err != nil || untouched {
+			if untouched, err := s.isUntouched(ctx, pr, group); err != nil || untouched {
 				return standing{status: Skipped, detail: "another account has opened a pull request for this very fix", current: &pr}, err
 			}
 		case !about:
@@ -95,7 +95,7 @@ func (s *site) stand(ctx context.Context, pulls []forge.PullRequest, group findi
 		case answers && pr.Declined:
 			declined = &pr
 		case pr.Open && !pr.Reopened:
-			if _, untouched, err := s.inspect(ctx, pr, group); err != nil {
+			if untouched, err := s.isUntouched(ctx, pr, group); err != nil {
 				return st, err
 			} else if untouched {
 				st.outdated = append(st.outdated, pr)
@@ -117,19 +117,20 @@ func (s *site) stand(ctx context.Context, pulls []forge.PullRequest, group findi
 
 // whyKeep says why our open pull request for this very fix stays as it is, or "" to make it again.
 func (s *site) whyKeep(ctx context.Context, pr forge.PullRequest, group findings.Group) (string, error) {
-	conflicts, untouched, err := s.inspect(ctx, pr, group)
-	_, answers := s.bearing(pr, group)
-	switch {
-	case answers && conflicts == nil:
-		return "the pull request is open; whether it has conflicts is not known yet", err
-	case answers && !*conflicts:
-		return "the pull request is open", err
-	case untouched && pr.Pushable:
-		return "", err
-	case answers:
-		return "the pull request is open and has conflicts, but its branch is no longer ours alone", err
+	fault := "does not go far enough"
+	if _, answers := s.bearing(pr, group); answers {
+		switch conflicts, known, err := s.fixer.opts.Forge.Conflicts(ctx, s.repo.slug, pr.Number); {
+		case !known:
+			return "the pull request is open; whether it has conflicts is not known yet", inStep(ctx, "guard", err)
+		case !conflicts:
+			return "the pull request is open", nil
+		}
+		fault = "has conflicts"
 	}
-	return "the pull request is open and does not go far enough, but its branch is no longer ours alone", err
+	if untouched, err := s.isUntouched(ctx, pr, group); err != nil || untouched && pr.Pushable {
+		return "", err
+	}
+	return "the pull request is open and " + fault + ", but its branch is no longer ours alone", nil
 }
 
 func (s *site) isSameFix(pr forge.PullRequest, group findings.Group) bool {
@@ -157,14 +158,14 @@ func (s *site) bearing(pr forge.PullRequest, group findings.Group) (about, answe
 	return about && pr.Ours, answers
 }
 
-// inspect says whether a pull request conflicts with its base, and whether it holds only our own commit.
-func (s *site) inspect(ctx context.Context, pr forge.PullRequest, group findings.Group) (conflicts *bool, untouched bool, err error) {
-	found, err := s.fixer.opts.Forge.Inspect(ctx, s.repo.slug, pr.Number)
-	if err == nil && len(found.Commits) == 1 {
-		c := found.Commits[0]
-		untouched = s.isOurs(gitrepo.Unseal(c.Tree, c.Parents, c.Committer, c.Message), group)
+// isUntouched reports whether a pull request holds only our own commit.
+func (s *site) isUntouched(ctx context.Context, pr forge.PullRequest, group findings.Group) (bool, error) {
+	commits, err := s.fixer.opts.Forge.Commits(ctx, s.repo.slug, pr.Number)
+	if err != nil || len(commits) != 1 {
+		return false, inStep(ctx, "guard", err)
 	}
-	return found.Conflicts, untouched, inStep(ctx, "guard", err)
+	c := commits[0]
+	return s.isOurs(gitrepo.Unseal(c.Tree, c.Parents, c.Committer, c.Message), group), nil
 }
 
 func (s *site) isOurs(tip gitrepo.Commit, group findings.Group) bool {

@@ -14,7 +14,7 @@ import (
 func Check(t *testing.T, property func(*rapid.T)) {
 	t.Helper()
 	if flag.Lookup("rapid.seed").Value.String() == "0" {
-		for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "500", "rapid.nofailfile": "true"} {
+		for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "1000", "rapid.nofailfile": "true"} {
 			if err := flag.Set(name, value); err != nil {
 				t.Fatal(err)
 			}

@@ -27,8 +27,10 @@ type Forge interface {
 	// PullRequests returns our open ones, anyone's open ones from the place that
 	// we push to, and our closed ones: the recent, and all from the given branches.
 	PullRequests(ctx context.Context, repo string, branches []string) ([]PullRequest, error)
-	// Inspect looks closer at an open one.
-	Inspect(ctx context.Context, repo string, number int) (Inspection, error)
+	// Conflicts says whether an open one conflicts with its base, if the forge has worked that out.
+	Conflicts(ctx context.Context, repo string, number int) (conflicts, known bool, err error)
+	// Commits lists its commits.
+	Commits(ctx context.Context, repo string, number int) ([]Commit, error)
 	// Submit opens a pull request, or brings one up to date. It may return both
 	// the pull request and an error, if only a trimming failed.
 	Submit(ctx context.Context, repo string, draft Draft) (PullRequest, error)
@@ -98,13 +100,6 @@ type PullRequest struct {
 	Unfinished bool
 	// Marker is empty if it is not ours, or was edited out.
 	Marker Marker
-}
-
-// Inspection is the state of an open pull request.
-type Inspection struct {
-	// Conflicts is nil if the forge has not yet worked it out.
-	Conflicts *bool
-	Commits   []Commit
 }
 
 // Commit is one commit of a pull request.

@@ -39,7 +39,7 @@ func redJourney(w *world) func() []remediation.Result {
 // it, so that retries cannot hide the fault. Then the run is made again.
 func TestAFaultAtEachCall(t *testing.T) {
 	if testing.Short() {
-		t.Skip("some 150 runs")
+		t.Skip("it takes minutes; make test-all runs it")
 	}
 	inBothModes(t, func(t *testing.T, model *world) {
 		journey := redJourney(model)

@@ -117,32 +117,36 @@ func (f *Forge) PullRequests(ctx context.Context, repo string, branches []string
 	return pulls, nil
 }
 
-// Inspect implements [forge.Forge].
-func (f *Forge) Inspect(ctx context.Context, repo string, number int) (found forge.Inspection, err error) {
+// Conflicts implements [forge.Forge]. GitHub begins to work it out when first asked, so this asks again.
+func (f *Forge) Conflicts(ctx context.Context, repo string, number int) (conflicts, known bool, err error) {
 	rest, owner, name := f.on(repo)
-	// GitHub begins to work out conflicts when it is first asked.
-	for pause := time.Duration(0); found.Conflicts == nil && pause < 4*time.Second; pause += time.Second {
-		if err := f.api.Clock().Sleep(ctx, pause); err != nil {
-			return found, err
-		}
+	for pause := time.Second; ; pause += time.Second {
 		pull, _, err := rest.PullRequests.Get(ctx, owner, name, number)
 		if err != nil {
-			return found, err
-		} else if pull.Mergeable != nil {
-			found.Conflicts = new(!*pull.Mergeable)
+			return false, false, err
+		} else if known = pull.Mergeable != nil; known || pause > 3*time.Second {
+			return known && !*pull.Mergeable, known, nil
+		}
+		if err := f.api.Clock().Sleep(ctx, pause); err != nil {
+			return false, false, err
 		}
 	}
-	commits, err := githubapi.All(func(page github.ListOptions) ([]*github.RepositoryCommit, *github.Response, error) {
+}
+
+// Commits implements [forge.Forge].
+func (f *Forge) Commits(ctx context.Context, repo string, number int) (commits []forge.Commit, err error) {
+	rest, owner, name := f.on(repo)
+	listed, err := githubapi.All(func(page github.ListOptions) ([]*github.RepositoryCommit, *github.Response, error) {
 		return rest.PullRequests.ListCommits(ctx, owner, name, number, &page)
 	})
-	for _, c := range commits {
+	for _, c := range listed {
 		commit := forge.Commit{Tree: c.GetCommit().GetTree().GetSHA(), Committer: c.GetCommit().GetCommitter().GetEmail(), Message: c.GetCommit().GetMessage()}
 		for _, parent := range c.Parents {
 			commit.Parents = append(commit.Parents, parent.GetSHA())
 		}
-		found.Commits = append(found.Commits, commit)
+		commits = append(commits, commit)
 	}
-	return found, err
+	return commits, err
 }
 
 // Submit implements [forge.Forge].
