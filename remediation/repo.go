@@ -91,7 +91,7 @@ func locateURL(host, location string) (repository, error) {
 		return repository{}, errors.New("the repository's URL may not hold credentials, a query or a fragment; a token goes in the settings")
 	case u.Scheme == "file":
 		return locatePath(u.Path)
-	case !trust.Confidential(u) && u.Scheme != "http" || u.Hostname() == "":
+	case u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "":
 		return repository{}, errors.New("the repository's URL must begin with https://, http:// or file://")
 	}
 	slug := strings.TrimSuffix(strings.Trim(path.Clean("/"+u.Path), "/"), ".git")

@@ -70,7 +70,7 @@ func stateGo(text []byte) []byte {
 func setLastToken(text []byte, line *modfile.Line, version string) []byte {
 	old := []byte(line.Token[len(line.Token)-1])
 	at := bytes.LastIndex(text[line.Start.Byte:line.End.Byte], old)
-	if at < 0 {
+	if at < 0 || string(old) == version {
 		return text
 	}
 	at += line.Start.Byte

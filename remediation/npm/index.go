@@ -53,10 +53,11 @@ func (x *index) releases(ctx context.Context, name string) (releases, error) {
 		return nil, err
 	}
 	document, err := parseDocument(string(body))
-	if err != nil || document.object("versions") == nil {
+	listed := document.object("versions")
+	if err != nil || listed == nil {
 		return nil, fmt.Errorf("the registry's answer for %s lists no versions", name)
 	}
-	return document.object("versions").index(), nil
+	return listed.index(), nil
 }
 
 func (r releases) versions() []string {
