@@ -1,9 +1,15 @@
-// Package plaintext makes untrusted text safe for a terminal or a log.
+// Package plaintext reads users' text files, and makes untrusted text safe for a terminal or a log.
 package plaintext
 
 import (
+	"io"
 	"strings"
 	"unicode"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/cofferdam/cofferdam/internal/capped"
 )
 
 // Clean drops the characters that drive a terminal or hide and reorder text.
@@ -15,4 +21,9 @@ func Clean(text string) string {
 		}
 		return r
 	}, text)
+}
+
+// Read reads a text file of up to limit bytes, as UTF-8 unless a byte-order mark says otherwise.
+func Read(r io.Reader, limit int64) ([]byte, error) {
+	return capped.ReadAll(transform.NewReader(r, encoding.BOMOverride(transform.Nop)), limit)
 }

@@ -9,10 +9,7 @@ import (
 	"reflect"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
-	"github.com/cofferdam/cofferdam/internal/capped"
+	"github.com/cofferdam/cofferdam/internal/plaintext"
 )
 
 const maxReport = 128 << 20
@@ -23,7 +20,7 @@ const maxReport = 128 << 20
 // If some rows are bad, Read returns the others, cleaned, and an error that
 // gives the position and the reason of each bad one.
 func Read(r io.Reader) ([]Finding, error) {
-	data, err := capped.ReadAll(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxReport)
+	data, err := plaintext.Read(r, maxReport)
 	if err != nil {
 		return nil, err
 	}
