@@ -109,6 +109,7 @@ func New(opts Options) (*Proxy, error) {
 		budget: newBudget(cmp.Or(opts.MaxBudgetUSD, DefaultBudgetUSD), opts.Charged), held: semaphore.NewWeighted(maxHeld),
 	}
 	p.transport.ResponseHeaderTimeout = 0 // a reply that is not streamed begins only when it is whole
+	p.transport.WriteBufferSize = 64 << 10
 	p.alive, p.end = context.WithCancel(context.Background())
 	return p, nil
 }

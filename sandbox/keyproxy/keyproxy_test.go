@@ -285,11 +285,14 @@ func TestWhatIsSentOn(t *testing.T) {
 		`{"messages":[{"content":[{"source":{"type":"url","url":"https://a.example.test/?secret"}}]}]}`: "400 fetch a URL",
 		`{"input":[{"content":[{"file_url":"https://a.example.test"}]}]}`:                               "400 fetch a URL",
 		`{"model":"gpt-4o-search-preview"}`:                                                             "400 searches the web",
+		`{"tools":[1,}`:                                                                                 "400 invalid character",
+		`{"a":[`:                                                                                        "400 unexpected EOF",
+		`{} {}`:                                                                                         "400 more follows",
 		`{"background":true}`:                                                                           "400 cannot be metered",
-		`{"model":"cheap","mod\u0065l":"dear"}`:                                                         "400 given twice",
-		`{"a":` + strings.Repeat("[", 99) + strings.Repeat("]", 99) + `}`:                               "400 nested deeper",
-		strings.Repeat("[", 1e6):                                                                        "400 not a JSON object",
-		`{"a":"` + strings.Repeat("x", 33<<20) + `"}`:                                                   "413 32 MiB",
+		`{"model":"cheap","mod\u0065l":"dear"}`:                                                         "400 duplicate",
+		`{"a":` + strings.Repeat("[", 99) + strings.Repeat("]", 99) + `}`: "400 nested deeper",
+		strings.Repeat("[", 1e6):                      "400 not a JSON object",
+		`{"a":"` + strings.Repeat("x", 33<<20) + `"}`: "413 32 MiB",
 	} {
 		model := scripted(t)
 		status, reply := newRig(t, model.URL, keyproxy.Options{}).post(keyproxy.Responses, body)
@@ -305,7 +308,7 @@ func TestWhatIsSentOn(t *testing.T) {
 	model := scripted(t)
 	r := newRig(t, model.URL, keyproxy.Options{AllowWebTools: true, MaxBudgetUSD: 100})
 	r.post(keyproxy.Responses, web)
-	r.post(keyproxy.Chat, `{"stream":true,"stream_options":{"include_usage":false}} `)
+	r.post(keyproxy.Chat, `{"stream":true,"stream_options":{"include_usage":false}}`)
 	testkit.Equal(t, model.Requests(), []string{web, `{"stream":true,"stream_options":{"include_usage":true}}`})
 }
 

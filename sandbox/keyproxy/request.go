@@ -1,14 +1,15 @@
 package keyproxy
 
 import (
+	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/tidwall/gjson"
 )
 
@@ -30,6 +31,9 @@ var (
 	clientData = []string{"input_schema", "parameters", "schema", "metadata", "client_metadata"}
 	// references bring in tokens that the size of the body does not show.
 	references = []string{"source", "image_url", "file", "file_id", "file_data", "file_url", "previous_response_id", "conversation"}
+
+	outputLimits = map[API][]string{Messages: {"max_tokens"}, Responses: {"max_output_tokens"}, Chat: {"max_tokens", "max_completion_tokens"}}
+	usualTiers   = []string{"", "auto", "default", "standard", "standard_only", "flex"}
 )
 
 // request is a client's request, fit to be sent on.
@@ -43,94 +47,133 @@ type request struct {
 	premium bool
 	// unbounded says that worstCase is only a guess.
 	unbounded bool
-
-	allowWeb bool
 }
 
 // screen reads a request, and takes the provider's web tools out of it. A
 // request with nothing to change keeps its bytes.
 func screen(api API, body []byte, allowWeb bool) (request, error) {
-	r := request{api: api, body: body, allowWeb: allowWeb, unbounded: allowWeb}
-	top := gjson.ParseBytes(body)
-	if !json.Valid(body) || !top.IsObject() {
-		return r, errors.New("the body is not a JSON object")
+	// The decoder refuses a key that is given twice: the provider might read the other one.
+	s := &screening{
+		request: request{api: api, body: body, unbounded: allowWeb}, allowWeb: allowWeb,
+		decoder: jsontext.NewDecoder(bytes.NewBuffer(body), jsontext.AllowInvalidUTF8(true)), settings: map[string]gjson.Result{},
 	}
-	text, err := r.walk("", top, 0)
-	if err != nil {
-		return r, err
+	if s.decoder.PeekKind() != '{' {
+		return request{}, errors.New("the body is not a JSON object")
 	}
-	fields := top.Map()
-	isOn := func(name string) bool { return fields[name].Type != gjson.Null && fields[name].Type != gjson.False }
-	switch r.model = fields["model"].Str; {
+	if _, err := s.members("", false); err != nil {
+		return request{}, err
+	}
+	end := s.decoder.InputOffset()
+	isOn := func(name string) bool {
+		return s.settings[name].Type != gjson.Null && s.settings[name].Type != gjson.False
+	}
+	switch s.model = s.settings["model"].Str; {
+	case len(bytes.TrimSpace(body[end:])) > 0:
+		return request{}, errors.New("more follows the JSON object")
 	case isOn("background"):
-		return r, errors.New("a background request cannot be metered")
-	case !allowWeb && (webModels.MatchString(r.model) || isOn("models")):
-		return r, errors.New("a model that searches the web is not allowed")
+		return request{}, errors.New("a background request cannot be metered")
+	case !allowWeb && (webModels.MatchString(s.model) || isOn("models")):
+		return request{}, errors.New("a model that searches the web is not allowed")
 	case api == Chat && isOn("stream"):
 		// Unless it is asked to, a Chat stream does not say what it used.
-		text = strings.TrimRight(text, " \t\r\n")
-		text = text[:len(text)-1] + `,"stream_options":{"include_usage":true}}`
+		s.edits = append(s.edits, edit{end - 1, end - 1, `,"stream_options":{"include_usage":true}`})
 	}
-	if text != top.Raw {
-		r.body = []byte(text)
+	if len(s.edits) > 0 {
+		s.body, end = nil, 0
+		for _, e := range s.edits {
+			s.body, end = append(append(s.body, body[end:e.from]...), e.text...), e.to
+		}
+		s.body = append(s.body, body[end:]...)
 	}
-	limits := map[API][]string{Messages: {"max_tokens"}, Responses: {"max_output_tokens"}, Chat: {"max_tokens", "max_completion_tokens"}}
-	for _, name := range limits[api] {
-		r.maxOutput = max(r.maxOutput, int64(min(fields[name].Float(), 1e9)))
+	for _, name := range outputLimits[api] {
+		s.maxOutput = max(s.maxOutput, int64(min(s.settings[name].Float(), 1e9)))
 	}
-	r.maxOutput = cmp.Or(r.maxOutput, usualMaxOutput) * int64(min(max(fields["n"].Float(), 1), 1e3))
-	r.premium = !slices.Contains([]string{"", "auto", "default", "standard", "standard_only", "flex"}, fields["service_tier"].Str) ||
-		!slices.Contains([]string{"", "standard"}, fields["speed"].Str)
-	return r, nil
+	s.maxOutput = cmp.Or(s.maxOutput, usualMaxOutput) * int64(min(max(s.settings["n"].Float(), 1), 1e3))
+	s.premium = !slices.Contains(usualTiers, s.settings["service_tier"].Str) || !slices.Contains(usualTiers, s.settings["speed"].Str)
+	return s.request, nil
 }
 
-// walk returns the text of a value without what is not allowed in it. key is the name that it stands under.
-func (r *request) walk(key string, value gjson.Result, depth int) (text string, err error) {
-	r.unbounded = r.unbounded || value.Type != gjson.Null && slices.Contains(references, key) || key == "type" && strings.HasPrefix(value.Str, "compact")
-	switch {
-	case value.Type == gjson.String && !r.allowWeb && (key == "url" || strings.HasSuffix(key, "_url")) && !strings.HasPrefix(value.Str, "data:"):
-		return "", errors.New("the provider may not be asked to fetch a URL")
-	case value.Type != gjson.JSON || slices.Contains(clientData, key) || key == "input" && depth > 1:
-		return value.Raw, nil
-	case depth > maxDepth:
+// screening is one pass over a request's body.
+type screening struct {
+	request
+	allowWeb bool
+	decoder  *jsontext.Decoder
+	// settings are the members at the top. An object or an array reads as true.
+	settings map[string]gjson.Result
+	// edits are in the order of the body.
+	edits []edit
+}
+
+// edit puts text in the place of a span of the body.
+type edit struct {
+	from, to int64
+	text     string
+}
+
+// members reads the object or array that stands under key, and returns its member "type".
+func (s *screening) members(key string, inTool bool) (kind string, err error) {
+	open, err := s.decoder.ReadToken()
+	isObject, depth := open.Kind() == '{', s.decoder.StackDepth()
+	if depth > maxDepth {
 		return "", fmt.Errorf("the body is nested deeper than %d levels", maxDepth)
 	}
-	var kept []string
-	seen, changed := map[string]bool{}, false
-	value.ForEach(func(name, member gjson.Result) bool {
-		// The provider might read the other of the two.
-		if folded := strings.ToLower(name.Str); value.IsObject() && seen[folded] {
-			err = fmt.Errorf("the key %.40q is given twice", name.Str)
-			return false
-		} else if value.IsObject() {
-			seen[folded] = true
+	kept, dropped := false, false
+	for err == nil && s.decoder.PeekKind() != '}' && s.decoder.PeekKind() != ']' {
+		start, edits, name := s.decoder.InputOffset(), len(s.edits), ""
+		if isObject {
+			token, err := s.decoder.ReadToken()
+			if err != nil {
+				return "", err
+			}
+			name = token.String()
 		}
-		if r.drops(key, name.Str, member, depth) {
-			changed = true
-			return true
+		drop := depth == 1 && (s.api == Chat && name == "stream_options" || !s.allowWeb && slices.Contains(webSettings, name))
+		var value gjson.Result
+		if value, err = s.value(name, inTool || drop || key == "tools"); err != nil {
+			return "", err
+		} else if depth == 1 {
+			s.settings[name] = value
 		}
-		text, err = r.walk(name.Str, member, depth+1)
-		changed = changed || text != member.Raw
-		if kept = append(kept, ","); value.IsObject() {
-			kept = append(kept, name.Raw, ":")
+		if name == "type" {
+			kind = value.Str
 		}
-		kept = append(kept, text)
-		return err == nil
-	})
-	if err != nil || !changed {
-		return value.Raw, err
+		switch drop = drop || key == "tools" && !s.allowWeb && !clientTools.MatchString(value.Str); {
+		case drop:
+			s.edits, dropped = append(s.edits[:edits], edit{start, s.decoder.InputOffset(), ""}), true
+		case dropped && !kept:
+			// It has become the first, and loses its comma.
+			s.edits = slices.Insert(s.edits, edits, edit{start, start + int64(bytes.IndexByte(s.body[start:], ',')) + 1, ""})
+		}
+		kept = kept || !drop
 	}
-	if text = strings.TrimPrefix(strings.Join(kept, ""), ","); value.IsObject() {
-		return "{" + text + "}", nil
+	if err == nil {
+		_, err = s.decoder.ReadToken()
 	}
-	return "[" + text + "]", nil
+	return kind, err
 }
 
-func (r *request) drops(parent, name string, member gjson.Result, depth int) bool {
-	if depth == 0 {
-		return r.api == Chat && name == "stream_options" || !r.allowWeb && slices.Contains(webSettings, name)
+// value reads the value under name. An object or an array comes back as true, with its "type" in Str.
+func (s *screening) value(name string, inTool bool) (gjson.Result, error) {
+	next, depth := s.decoder.PeekKind(), s.decoder.StackDepth()
+	s.unbounded = s.unbounded || next != 'n' && slices.Contains(references, name)
+	if next == '{' || next == '[' {
+		if slices.Contains(clientData, name) || name == "input" && depth > 1 {
+			return gjson.Result{Type: gjson.True}, s.decoder.SkipValue()
+		}
+		kind, err := s.members(name, inTool)
+		return gjson.Result{Type: gjson.True, Str: kind}, err
 	}
-	return parent == "tools" && !r.allowWeb && !clientTools.MatchString(member.Get("type").String())
+	raw, err := s.decoder.ReadValue()
+	isAddress := next == '"' && !s.allowWeb && !inTool && (name == "url" || strings.HasSuffix(name, "_url"))
+	if err == nil && isAddress && !bytes.HasPrefix(raw, []byte(`"data:`)) {
+		err = errors.New("the provider may not be asked to fetch a URL")
+	}
+	if err != nil || depth > 1 && name != "type" && name != "" {
+		return gjson.Result{}, err
+	}
+	value := gjson.ParseBytes(raw)
+	s.unbounded = s.unbounded || name == "type" && strings.HasPrefix(value.Str, "compact")
+	return value, nil
 }
 
 // worstCase counts each byte as a token, and each token at the dearest rate.
