@@ -29,6 +29,8 @@ type FailureContext struct {
 	// OnBase is the same check's state at the tip of the base branch. It is empty
 	// if the check did not run there, or that could not be read.
 	OnBase State `json:"on_base"`
+	// BaseUnread says that it was the latter.
+	BaseUnread bool `json:"base_unread,omitempty"`
 	// Report is the last 2,000 bytes each of the check's summary and text.
 	Report string `json:"report,omitempty"`
 	// Annotations are the first 20, as "path:line: message" in 500 characters.
@@ -55,7 +57,7 @@ func (c *Checker) Failures(ctx context.Context, pr PullRequest, verdict Verdict)
 
 	var failures []FailureContext
 	for i, check := range verdict.In(Failure) {
-		f := FailureContext{Check: check}
+		f := FailureContext{Check: check, BaseUnread: baseErr != nil}
 		f.Summary = fmt.Sprintf("%.200s", f.Summary)
 		f.missed("the base branch", baseErr)
 		if at := slices.IndexFunc(base.Checks, func(b Check) bool { return b.Name == f.Name && b.App == f.App && b.Workflow == f.Workflow }); at >= 0 {

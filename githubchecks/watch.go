@@ -13,7 +13,7 @@ import (
 // Status is how the watch of a pull request ended.
 type Status string
 
-// The statuses. A watch alone never ends in the last three, which are for a caller that repairs.
+// The statuses. The last three come only of a [Repair].
 const (
 	StatusPassed            Status = "passed"
 	StatusCIFailed          Status = "ci_failed"
@@ -49,6 +49,8 @@ type Watch struct {
 	// Since is when the verdict last changed, or a poll last failed.
 	Since  time.Time `json:"since"`
 	Errors int       `json:"errors"`
+	// Mended says that a repair was pushed.
+	Mended bool `json:"mended"`
 }
 
 // Observe takes the result of a poll. It returns the outcome, or else how long
@@ -77,6 +79,8 @@ func (w *Watch) Observe(now time.Time, verdict Verdict, pollErr error) (outcome 
 			return end(StatusPRClosed, "")
 		case verdict.State == Failure:
 			return end(StatusCIFailed, "failing: "+list(verdict.In(Failure)))
+		case verdict.State == Success && held >= timing.Settle && w.Mended:
+			return end(StatusFixed, list(verdict.In(Success)))
 		case verdict.State == Success && held >= timing.Settle:
 			return end(StatusPassed, list(verdict.In(Success)))
 		case verdict.State == Success:
@@ -104,6 +108,35 @@ func (w *Watch) Observe(now time.Time, verdict Verdict, pollErr error) (outcome 
 	}
 }
 
+// Repair is what came of failing checks. The first field that is set says how.
+type Repair struct {
+	// Commit was pushed to mend them.
+	Commit string `json:"commit,omitempty"`
+	// Error is why a repair failed.
+	Error string `json:"error,omitempty"`
+	// CommentURL is where they are explained.
+	CommentURL string `json:"comment_url,omitempty"`
+	// Declined is why no repair was tried.
+	Declined string `json:"declined,omitempty"`
+}
+
+// Repaired takes what came of an outcome of [StatusCIFailed]. It returns the
+// final outcome, or nil if the watch goes on with the repair's commit, in the time that is left.
+func (w *Watch) Repaired(failed Outcome, r Repair) *Outcome {
+	switch {
+	case r.Commit != "":
+		w.Mended = true
+		return nil
+	case r.Error != "":
+		failed.Status, failed.Detail = StatusFixFailed, r.Error
+	case r.CommentURL != "":
+		failed.Status, failed.Detail = StatusFailuresCommented, r.CommentURL
+	case r.Declined != "":
+		failed.Detail += "; " + r.Declined
+	}
+	return &failed
+}
+
 func list(checks []Check) string {
 	const most = 10
 	var shown []string
@@ -118,7 +151,27 @@ func list(checks []Check) string {
 
 // Watch polls until the verdict is final, the time is up or ctx ends.
 func (c *Checker) Watch(ctx context.Context, pr PullRequest) Outcome {
-	clock, watch := c.api.Clock(), Watch{Timing: c.timing}
+	return c.WatchAndRepair(ctx, pr, func(Verdict) Repair { return Repair{} })
+}
+
+// WatchAndRepair is [Checker.Watch] that calls repair on each verdict of failure,
+// and follows the commits that it pushes. repair limits its own attempts.
+func (c *Checker) WatchAndRepair(ctx context.Context, pr PullRequest, repair func(Verdict) Repair) Outcome {
+	for watch := (&Watch{Timing: c.timing}); ; {
+		outcome := c.follow(ctx, pr, watch)
+		if outcome.Status != StatusCIFailed {
+			return outcome
+		}
+		done := repair(outcome.Verdict)
+		if final := watch.Repaired(outcome, done); final != nil {
+			return *final
+		}
+		pr.Commit = done.Commit
+	}
+}
+
+func (c *Checker) follow(ctx context.Context, pr PullRequest, watch *Watch) Outcome {
+	clock := c.api.Clock()
 	// A pause for the rate limit could otherwise hold one poll for hours. The margin is for the last poll.
 	ctx, cancel := context.WithTimeoutCause(ctx, c.timing.MaxWait+time.Minute, fmt.Errorf("timed out at the watch's limit of %s", c.timing.MaxWait))
 	defer cancel()

@@ -29,8 +29,11 @@ type Request struct {
 	Base string
 	// DryRun changes nothing anywhere, and puts the diff in each result.
 	DryRun bool
-	// Watch follows the CI of each open pull request to its end.
+	// Watch follows the CI of each open pull request to its end, and has the agent, if there is one, repair it.
 	Watch bool
+	// Retry forgets earlier agent runs for these findings: one that failed is not
+	// waited out, and a patch that was kept is not used.
+	Retry bool
 }
 
 // job is all that a request wants of one repository.
@@ -57,7 +60,7 @@ func (f *Fixer) Fix(ctx context.Context, req Request) ([]Result, error) {
 	repos.SetLimit(f.opts.Parallel)
 	for _, j := range jobs {
 		repos.Go(func() error {
-			f.run(ctx, j, lifetime, req.DryRun)
+			f.run(ctx, j, lifetime, req)
 			return nil
 		})
 	}
@@ -79,7 +82,7 @@ func (f *Fixer) warmUp(ctx context.Context, jobs []*job) (stop func()) {
 	for _, driver := range f.opts.Ecosystems {
 		needs := func(group findings.Group) bool { return group.Ecosystem == driver.Name() }
 		if slices.ContainsFunc(jobs, func(j *job) bool { return slices.ContainsFunc(j.groups, needs) }) {
-			loading.Go(func() { _, _ = driver.Registries(ctx) })
+			loading.Go(func() { _, _ = driver.Toolchain(ctx) })
 		}
 	}
 	return func() { cancel(); loading.Wait() }
@@ -154,23 +157,6 @@ func (j *job) baseBranches() (branches []string) {
 		}
 	}
 	return branches
-}
-
-// watch follows the CI of every open pull request at once. No sandbox is open by then.
-func (f *Fixer) watch(ctx context.Context, jobs []*job) {
-	var watches sync.WaitGroup
-	defer watches.Wait()
-	watcher, ok := f.opts.Forge.(forge.Watcher)
-	for _, j := range jobs {
-		for i := range j.results {
-			if r := &j.results[i]; ok && r.PRNumber != 0 && r.Status != Declined {
-				watches.Go(func() {
-					r.CIStatus, r.CIDetail = watcher.Watch(ctx, j.repo.slug, r.PRNumber, r.Commit)
-					r.CIDetail = f.show(r.CIDetail)
-				})
-			}
-		}
-	}
 }
 
 // ErrNoAlerts is returned by [Fixer.Alerts] for a repository that is not on a forge with alerts.

@@ -34,8 +34,9 @@ var (
 		".woodpecker*", ".tekton", ".teamcity", ".semaphore", ".cirrus.*", "jenkinsfile*", "*azure-pipelines*", "bitbucket-pipelines.yml",
 		"*appveyor.yml", "cloudbuild.y*ml", "buildspec.y*ml", ".pre-commit-config.yaml", ".husky",
 	}
-	protectedAnywhere = []string{
-		"codeowners", ".gitattributes",
+	protectedAnywhere = append([]string{"codeowners", ".gitattributes"}, agentFiles...)
+	// agentFiles instruct or configure coding agents.
+	agentFiles = []string{
 		"agents.md", "agents.override.md", "claude.md", "claude.local.md", "gemini.md", "copilot-instructions.md", ".mcp.json",
 		".agents", ".claude", ".codex", ".cursor", ".cursorrules", ".gemini", ".opencode", "opencode.json*", ".windsurf*", ".clinerules",
 	}

@@ -24,6 +24,8 @@ type site struct {
 	base     string
 	viaFork  bool
 	branches *branches
+	// retry says to forget earlier agent runs.
+	retry bool
 }
 
 func (f *Fixer) site(ctx context.Context, repo repository, base string) (*site, error) {
@@ -71,7 +73,7 @@ type standing struct {
 	detail string
 	// current is the pull request behind the status, or the one to make again.
 	current *forge.PullRequest
-	// outdated are open for lower versions, and have only our own commit.
+	// outdated are open for lower versions, and have only our own commits.
 	outdated []forge.PullRequest
 }
 
@@ -158,14 +160,22 @@ func (s *site) bearing(pr forge.PullRequest, group findings.Group) (about, answe
 	return about && pr.Ours, answers
 }
 
-// isUntouched reports whether a pull request holds only our own commit.
+// isUntouched reports whether a pull request holds only our own commits.
 func (s *site) isUntouched(ctx context.Context, pr forge.PullRequest, group findings.Group) (bool, error) {
+	own, err := s.ownCommits(ctx, pr, group)
+	return len(own) > 0, err
+}
+
+// ownCommits returns the fix and its repairs, in order, or nothing if anyone else has pushed.
+func (s *site) ownCommits(ctx context.Context, pr forge.PullRequest, group findings.Group) (own []gitrepo.Commit, err error) {
 	commits, err := s.fixer.opts.Forge.Commits(ctx, s.repo.slug, pr.Number)
-	if err != nil || len(commits) != 1 {
-		return false, inStep(ctx, "guard", err)
+	for _, c := range commits {
+		own = append(own, gitrepo.Unseal(c.Tree, c.Parents, c.Committer, c.Message))
 	}
-	c := commits[0]
-	return s.isOurs(gitrepo.Unseal(c.Tree, c.Parents, c.Committer, c.Message), group), nil
+	if err != nil || slices.ContainsFunc(own, func(c gitrepo.Commit) bool { return !s.isOurs(c, group) }) {
+		return nil, inStep(ctx, "guard", err)
+	}
+	return own, nil
 }
 
 func (s *site) isOurs(tip gitrepo.Commit, group findings.Group) bool {

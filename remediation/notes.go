@@ -12,7 +12,7 @@ import (
 func majorJumps(changes []ecosystem.Change) (notes []string) {
 	for _, c := range changes {
 		note := fmt.Sprintf("%s crosses a major version, from %s to %s", c.Package, c.From, c.To)
-		if c.To != "" && versions.Major(c.From) != versions.Major(c.To) && !slices.Contains(notes, note) {
+		if c.From != "" && c.To != "" && versions.Major(c.From) != versions.Major(c.To) && !slices.Contains(notes, note) {
 			notes = append(notes, note)
 		}
 	}
@@ -20,12 +20,12 @@ func majorJumps(changes []ecosystem.Change) (notes []string) {
 }
 
 // belowPatched points out a finding whose range and patched version disagree about the new version.
-func belowPatched(p *Proposal) (notes []string) {
-	for _, row := range p.Group.Findings {
-		v, err := ecosystem.NewVulnerability(findings.Group{Ecosystem: p.Group.Ecosystem, Findings: []findings.Finding{row}})
-		for _, c := range p.Changes {
+func belowPatched(group findings.Group, changes []ecosystem.Change) (notes []string) {
+	for _, row := range group.Findings {
+		v, err := ecosystem.NewVulnerability(findings.Group{Ecosystem: group.Ecosystem, Findings: []findings.Finding{row}})
+		for _, c := range changes {
 			note := fmt.Sprintf("%s is outside the vulnerable range, but below the patched version that a finding names, %s", c.To, row.PatchedVersion)
-			if err == nil && c.Package == p.Group.Package && c.To != "" && v.Affects(c.From) && v.Compare(c.To, row.PatchedVersion) < 0 && !slices.Contains(notes, note) {
+			if err == nil && c.Package == group.Package && c.To != "" && v.Affects(c.From) && v.Compare(c.To, row.PatchedVersion) < 0 && !slices.Contains(notes, note) {
 				notes = append(notes, note)
 			}
 		}
@@ -35,8 +35,5 @@ func belowPatched(p *Proposal) (notes []string) {
 
 // otherFiles points out changes to files that no package manager keeps.
 func (s *Source) otherFiles(changed []string) []string {
-	others := slices.DeleteFunc(slices.Clone(changed), func(name string) bool {
-		return slices.ContainsFunc(s.fixer.opts.Ecosystems, func(d ecosystem.Driver) bool { return d.Role(name) != ecosystem.Unrelated })
-	})
-	return versions.AlsoMoved("the patch", others)
+	return versions.AlsoMoved("the patch", slices.DeleteFunc(slices.Clone(changed), s.fixer.isKnown))
 }

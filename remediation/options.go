@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cofferdam/cofferdam/internal/names"
+	"github.com/cofferdam/cofferdam/remediation/agent"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/forge"
 	"github.com/cofferdam/cofferdam/remediation/golang"
@@ -40,6 +41,23 @@ type Options struct {
 	// Gate bounds what a patch may change.
 	Gate Gate
 
+	// CheckCommand, if set, is run by sh in a work sandbox after each upgrade, and
+	// must succeed. The files that it changes join the patch.
+	CheckCommand string
+	// Tools are more programs to show in the sandboxes of the check command and the agent.
+	Tools []string
+	// Agent, if set, is called when the package manager is not enough: there is no
+	// driver for the ecosystem, the driver fails, or the check command or CI does.
+	Agent *agent.Agent
+	// AlwaysAgent has it make every upgrade, in place of the package manager.
+	AlwaysAgent bool
+	// Store remembers agent runs, so that none is paid for twice. An Agent requires one.
+	Store Store
+	// ParallelAgents is how many agent runs go at once. The default is 1.
+	ParallelAgents int
+	// MaxRepairs is how many agent runs the CI of one pull request may cost. The default is 1; below zero, none.
+	MaxRepairs int
+
 	// BranchPrefix begins each branch name. The default is "cofferdam/dependency-update".
 	BranchPrefix string
 	// AuthorName and AuthorEmail go on commits. The defaults are
@@ -51,7 +69,7 @@ type Options struct {
 
 	// Parallel is how many fixes run at once. The default is 4.
 	Parallel int
-	// Timeout bounds one fix, from plan to push. The default is 30 minutes.
+	// Timeout bounds one fix, from plan to push, or one repair. Waiting for an agent's turn does not count. The default is 30 minutes.
 	Timeout time.Duration
 	// MaxOutput is how many bytes of each command's output are kept. The default is 50,000.
 	MaxOutput int
@@ -65,6 +83,7 @@ func (o Options) withDefaults() Options {
 	o.AuthorName = cmp.Or(o.AuthorName, "cofferdam-remediation-bot")
 	o.AuthorEmail = cmp.Or(strings.TrimSpace(o.AuthorEmail), "cofferdam-remediation@localhost")
 	o.Parallel = cmp.Or(o.Parallel, 4)
+	o.ParallelAgents, o.MaxRepairs = cmp.Or(o.ParallelAgents, 1), cmp.Or(o.MaxRepairs, 1)
 	o.Timeout = cmp.Or(o.Timeout, 30*time.Minute)
 	o.Gate.MaxFiles = cmp.Or(o.Gate.MaxFiles, 5000)
 	o.Gate.MaxBytes = cmp.Or(o.Gate.MaxBytes, 64<<20)
@@ -86,7 +105,11 @@ func (o Options) Validate() error {
 		return fmt.Errorf("%q cannot begin a branch name", o.BranchPrefix)
 	case !identity.MatchString(o.AuthorName) || !identity.MatchString(o.AuthorEmail):
 		return errors.New("a git author may not hold angle brackets or control characters")
-	case o.MaxOpen < 0 || o.Parallel < 0 || o.Timeout < 0 || o.MaxOutput < 0 || o.Gate.MaxFiles < 0 || o.Gate.MaxBytes < 0:
+	case o.Agent != nil && o.Store == nil:
+		return errors.New("an agent needs a store, so that no run is paid for twice")
+	case o.Agent == nil && o.AlwaysAgent:
+		return errors.New("there is no agent to make every upgrade")
+	case o.ParallelAgents < 0 || o.MaxOpen < 0 || o.Parallel < 0 || o.Timeout < 0 || o.MaxOutput < 0 || o.Gate.MaxFiles < 0 || o.Gate.MaxBytes < 0:
 		return errors.New("a limit is negative")
 	}
 	for _, pattern := range o.Gate.Allow {

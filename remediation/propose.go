@@ -1,26 +1,23 @@
 package remediation
 
 import (
-	"cmp"
 	"context"
-	"maps"
+	"errors"
 	"slices"
-	"time"
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/findings"
 	"github.com/cofferdam/cofferdam/remediation/tree"
 	"github.com/cofferdam/cofferdam/sandbox"
+	"github.com/cofferdam/cofferdam/sandbox/keyproxy"
 )
-
-// upgradeTimeout bounds one command of a package manager.
-const upgradeTimeout = 15 * time.Minute
 
 // Proposal is a patch that nobody has checked yet. It is plain data, so it can
 // be stored, and verified later against a Source pinned to its Base.
 type Proposal struct {
 	Group findings.Group `json:"group"`
-	// Base is the commit that Patch applies to.
+	// Base is the commit that Patch applies to. For an agent's patch that an
+	// earlier run could not publish, it may be older than the Source's.
 	Base string `json:"base"`
 	// Patch is empty if there is nothing to do, or nothing can be done.
 	Patch tree.Patch `json:"patch"`
@@ -28,70 +25,117 @@ type Proposal struct {
 	Changes   []ecosystem.Change   `json:"changes"`
 	Obstacles []ecosystem.Obstacle `json:"obstacles"`
 	Notes     []string             `json:"notes"`
+
+	// ByAgent says that a coding agent worked on the patch, and Report is its own account.
+	ByAgent bool   `json:"by_agent,omitempty"`
+	Report  string `json:"report,omitempty"`
+	// Usage is what making the proposal cost.
+	keyproxy.Usage
 }
 
 // Propose plans the least change for a group, and has the package manager make
-// it in a work sandbox. No sandbox is opened if there is nothing to change.
+// it in a work sandbox, or the agent where that is not enough. No sandbox is
+// opened if there is nothing to change. With an error, the proposal is nil or
+// is good only for its Usage.
 func (s *Source) Propose(ctx context.Context, group findings.Group) (*Proposal, error) {
-	f := s.fixer
-	t, err := f.target(group)
-	if err != nil {
-		return nil, inStep(ctx, "plan", err)
+	p, job, err := s.attempt(ctx, group)
+	if job == nil {
+		return p, err
 	}
-	plan, err := t.driver.Plan(ctx, s.files, t.Vulnerability)
-	if err != nil {
-		return nil, inStep(ctx, "plan", err)
-	}
-	p := &Proposal{Group: group, Base: s.git.Base, Patch: tree.Patch{}, Changes: plan.Changes, Obstacles: plan.Obstacles, Notes: plan.Notes}
-	if len(plan.Changes) == 0 {
-		return p, nil
-	}
-
-	s.log(group).InfoContext(ctx, "upgrading in a work sandbox")
-	spec := sandbox.Spec{Name: "work", Tools: append([]string{"git"}, plan.Tools...), Lifetime: f.opts.Timeout}
-	err = sandbox.With(ctx, f.sandboxes, spec, s.sandboxOptions(), func(box *sandbox.Sandbox) error {
-		if plan.Checkout {
-			if err := s.git.Checkout(ctx, box); err != nil {
-				return inStep(ctx, "checkout", err)
-			}
-		}
-		returned, err := plan.Apply(ctx, workspace{box, f.opts.AllowHosts})
-		if err != nil {
-			return inStep(ctx, "upgrade", err)
-		}
-		if plan.Checkout {
-			if p.Patch, err = s.git.Changes(ctx, box, f.opts.Gate.MaxFiles, f.opts.Gate.MaxBytes); err != nil {
-				return inStep(ctx, "extract", err)
-			}
-		}
-		maps.Copy(p.Patch, returned)
-		return nil
-	})
+	done, err := await(ctx, s.fixer.agentSlots)
 	if err != nil {
 		return nil, err
 	}
-	return p, nil
+	defer done()
+	return s.delegate(ctx, job)
 }
 
-// workspace implements [ecosystem.Workspace].
-type workspace struct {
-	box   *sandbox.Sandbox
-	hosts []string
-}
-
-func (w workspace) Run(ctx context.Context, cmd sandbox.Command) error {
-	cmd.Step, cmd.Timeout = cmp.Or(cmd.Step, "upgrade"), cmp.Or(cmd.Timeout, upgradeTimeout)
-	if len(cmd.Network.Registries) > 0 {
-		cmd.Network.Hosts = slices.Concat(cmd.Network.Hosts, w.hosts)
+// attempt does all that costs nothing. It returns a proposal, or else the job that only the agent can do.
+func (s *Source) attempt(ctx context.Context, group findings.Group) (*Proposal, *assignment, error) {
+	f := s.fixer
+	t, err := f.target(group)
+	var plan ecosystem.Plan
+	if err == nil {
+		plan, err = t.driver.Plan(ctx, s.files, t.Vulnerability)
 	}
-	_, err := w.box.Run(ctx, cmd)
-	return err
+	if err != nil {
+		return nil, nil, inStep(ctx, "plan", err)
+	}
+	p := &Proposal{Group: group, Base: s.git.Base, Patch: tree.Patch{}, Changes: plan.Changes, Obstacles: plan.Obstacles, Notes: plan.Notes}
+	needsAgent := f.opts.Agent != nil && slices.ContainsFunc(plan.Obstacles, func(o ecosystem.Obstacle) bool { return o.ForAgent })
+	if len(plan.Changes) == 0 && !needsAgent {
+		return p, nil, nil
+	} else if f.opts.Agent == nil {
+		return p, nil, s.upgrade(ctx, t, plan, p)
+	}
+
+	job := &assignment{target: t, on: s.revision, start: *p, brief: briefFor(p), prove: func(ctx context.Context, p *Proposal) error {
+		_, err := s.Verify(ctx, p)
+		return err
+	}}
+	if job.memo, err = s.recall(ctx, s.memoKey(group, "fix")); err != nil {
+		return nil, nil, err
+	}
+	if kept := s.reuse(ctx, job); kept != nil {
+		return kept, nil, nil
+	} else if k := job.memo.Kept; k != nil && k.Proved && !k.Published {
+		// It no longer fits, so it goes out on the commit that it was made for.
+		return &k.Proposal, nil, nil
+	}
+	if len(plan.Changes) > 0 && !f.opts.AlwaysAgent {
+		err := s.upgrade(ctx, t, plan, p)
+		switch failure, ok := errors.AsType[*setback](err); {
+		case ok:
+			job.brief.Failure = failure
+		case err != nil || !needsAgent:
+			return p, nil, err
+		default:
+			job.fallback = p
+		}
+	}
+	if job.start.Patch, job.brief.Done = p.Patch, len(p.Patch) > 0; !job.brief.Done {
+		job.start.Notes = nil // they tell of what the package manager would have done
+	}
+	if err := job.memo.rested(); err != nil {
+		p, err = job.orFallback(nil, err)
+		return p, nil, err
+	}
+	return nil, job, nil
 }
 
-func (w workspace) Write(ctx context.Context, files map[string][]byte) error {
-	return w.box.WriteFiles(ctx, "upgrade", files)
+// setback is a command's failure that an agent may be able to mend.
+type setback struct {
+	error `json:"-"`
+	// Of is what failed, and Output is the end of what it printed.
+	Of     string `json:"of"`
+	Output string `json:"output"`
 }
 
-func (w workspace) Read(ctx context.Context, path string) ([]byte, error) {
-	return w.box.ReadFile(ctx, "upgrade", path)
+func (s *setback) Unwrap() error { return s.error }
+
+// upgrade has the package manager carry a plan out, and runs the check command on the result.
+func (s *Source) upgrade(ctx context.Context, t target, plan ecosystem.Plan, p *Proposal) error {
+	s.log(p.Group).InfoContext(ctx, "upgrading in a work sandbox")
+	patch, err := s.applyPlan(ctx, t, plan)
+	// An agent would be kept from the same hosts.
+	if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && len(exit.Blocked) == 0 && stepOf(err) == "upgrade" {
+		return &setback{err, "the package manager", exit.Detail}
+	} else if err != nil {
+		return err
+	}
+	if s.fixer.opts.Agent != nil {
+		c, err := t.census(ctx, s.files, s.files.Apply(patch), true, ecosystem.Evidence{})
+		if err == nil && len(c.left) >= len(c.affected) {
+			return &setback{inStep(ctx, "verify", errors.New(stillVulnerable(c.left))), "the package manager", stillVulnerable(c.left)}
+		}
+	}
+	p.Patch = patch
+	return s.check(ctx, t, s.revision, p)
+}
+
+func stepOf(err error) string {
+	if failed, ok := errors.AsType[*sandbox.PhaseError](err); ok {
+		return failed.Step
+	}
+	return ""
 }

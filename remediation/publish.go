@@ -20,6 +20,15 @@ func (s *Source) Publish(ctx context.Context, proof *Proof) (Result, error) {
 }
 
 func (s *Source) publish(ctx context.Context, proof *Proof, dryRun bool) (Result, error) {
+	result, err := s.offer(ctx, proof, dryRun)
+	if err == nil && proof.byAgent && !dryRun && result.Status == proof.Result.Status {
+		s.notePublished(ctx, s.memoKey(proof.group, "fix"))
+	}
+	result.Usage = proof.Result.Usage
+	return result, err
+}
+
+func (s *Source) offer(ctx context.Context, proof *Proof, dryRun bool) (Result, error) {
 	if proof.source != s {
 		return Result{}, inStep(ctx, "push", errors.New("the proof was not made by this source"))
 	}
@@ -52,7 +61,7 @@ func (s *Source) publish(ctx context.Context, proof *Proof, dryRun bool) (Result
 		return s.skipped(group, someoneElses), nil
 	}
 
-	commit, err := s.commit(ctx, gitrepo.Draft{Patch: proof.patch, Subject: proof.subject, Key: s.branches.key(group)})
+	commit, err := s.commit(ctx, s.revision, gitrepo.Draft{Patch: proof.patch, Subject: proof.subject, Key: s.branches.key(group)})
 	switch {
 	case err != nil:
 		return Result{}, err
@@ -94,10 +103,10 @@ func (s *Source) submit(ctx context.Context, result Result, proof *Proof, st sta
 	return result, nil
 }
 
-func (s *Source) commit(ctx context.Context, draft gitrepo.Draft) (gitrepo.Commit, error) {
+func (s *Source) commit(ctx context.Context, on revision, draft gitrepo.Draft) (gitrepo.Commit, error) {
 	opts := s.fixer.opts
 	draft.Name, draft.Email, draft.SigningKey = opts.AuthorName, opts.AuthorEmail, opts.SigningKey
-	commit, err := s.git.Commit(ctx, draft)
+	commit, err := on.git.Commit(ctx, draft)
 	return commit, inStep(ctx, "commit", err)
 }
 
@@ -161,7 +170,8 @@ func (s *Source) checkBranch(ctx context.Context, group findings.Group) (Result,
 	if err == nil {
 		_, affected, err = t.copies(ctx, files)
 	}
-	if err != nil || len(affected) > 0 {
+	// With no driver there is no asking, and trying again would be paid for.
+	if _, unreadable := t.driver.(driverless); err != nil || len(affected) > 0 && !unreadable {
 		return proceed, err
 	}
 	return s.skipped(group, "the branch already holds this fix"), nil

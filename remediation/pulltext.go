@@ -12,7 +12,15 @@ import (
 	"github.com/cofferdam/cofferdam/remediation/findings"
 )
 
-var advisoryID = regexp.MustCompile(`^(CVE-\d{4}-\d{4,10}|GHSA(-[0-9a-z]{4}){3})$`)
+var advisoryID = regexp.MustCompile(`CVE-\d{4}-\d{4,10}|GHSA(-[0-9a-z]{4}){3}`)
+
+// quiet takes the IDs of advisories out of an agent's text, unless they may be named.
+func (f *Fixer) quiet(text string) string {
+	if f.opts.NameAdvisories {
+		return text
+	}
+	return advisoryID.ReplaceAllString(text, "an advisory")
+}
 
 // subject words the commit and the pull request's title.
 func subject(r Result, v ecosystem.Vulnerability) string {
@@ -47,7 +55,9 @@ func pullRequestBody(r Result, group findings.Group, withAdvisories bool) string
 	var changes, advisories []string
 	for _, c := range r.Changes {
 		move := fmt.Sprintf("%s from %s to %s, in %s", c.Package, c.From, c.To, c.File)
-		if c.To == "" {
+		if c.From == "" {
+			move = fmt.Sprintf("%s, in %s", c.Package, c.File)
+		} else if c.To == "" {
 			move = fmt.Sprintf("%s %s is no longer needed, in %s", c.Package, c.From, c.File)
 		}
 		changes = append(changes, move)
@@ -55,9 +65,11 @@ func pullRequestBody(r Result, group findings.Group, withAdvisories bool) string
 	notes := r.Notes
 	if r.Status == Partial {
 		notes = append([]string{"Not every copy could be moved. The versions are now " + strings.Join(r.VersionsAfter, ", ")}, notes...)
+	} else if r.Status == Unverified {
+		notes, r.Lockfiles = append([]string{"Check the new version yourself: " + r.Detail}, notes...), nil
 	}
 	for _, row := range group.Findings {
-		if id := cmp.Or(row.CVEID, row.GHSAID); withAdvisories && advisoryID.MatchString(id) && !slices.Contains(advisories, id) {
+		if id := cmp.Or(row.CVEID, row.GHSAID); withAdvisories && id != "" && advisoryID.FindString(id) == id && !slices.Contains(advisories, id) {
 			advisories = append(advisories, id)
 		}
 	}
@@ -65,6 +77,9 @@ func pullRequestBody(r Result, group findings.Group, withAdvisories bool) string
 	list("Worth a look", notes)
 	list("Checked after the change", r.Lockfiles)
 	list("Advisories", advisories)
+	if r.Strategy == ecosystem.Agent {
+		body.WriteString("**A coding agent worked on this change.** Nobody has checked its account:\n\n" + disarm.Quote(cmp.Or(r.AgentReport, "It gave none."), 4000) + "\n")
+	}
 	body.WriteString("Close this pull request to decline this version. If you push to its branch, the branch is yours and will be left alone.\n")
 	return body.String()
 }

@@ -6,20 +6,19 @@
 // Each repository is fetched into a trusted sandbox, which holds the token and
 // runs only git. Each fix is made in a work sandbox of its own, which never has
 // the token. Between the two, the worker gates the patch and proves from the
-// lockfiles that no vulnerable copy is left.
+// lockfiles that no vulnerable copy is left. A coding agent, if [Options] has
+// one, works in a work sandbox too, and is held to the same gate and proof.
 package remediation
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strings"
+	"sync"
 
 	"github.com/cofferdam/cofferdam/internal/plaintext"
 	"github.com/cofferdam/cofferdam/internal/redact"
-	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
 
@@ -28,7 +27,8 @@ type Fixer struct {
 	sandboxes sandbox.Driver
 	opts      Options
 	secrets   redact.Set
-	slots     chan struct{}
+	// slots and agentSlots hold a value for each fix and each agent that is at work.
+	slots, agentSlots chan struct{}
 }
 
 // New returns a Fixer that opens its sandboxes with driver.
@@ -40,15 +40,20 @@ func New(driver sandbox.Driver, opts *Options) (*Fixer, error) {
 	if err := o.Validate(); err != nil {
 		return nil, err
 	}
-	return &Fixer{sandboxes: driver, opts: o, secrets: redact.Set{}.With(o.SigningKey.Reveal()), slots: make(chan struct{}, o.Parallel)}, nil
+	return &Fixer{
+		sandboxes: driver, opts: o, secrets: redact.Set{}.With(o.SigningKey.Reveal()),
+		slots: make(chan struct{}, o.Parallel), agentSlots: make(chan struct{}, o.ParallelAgents),
+	}, nil
 }
 
-func (f *Fixer) driver(name string) (ecosystem.Driver, error) {
-	i := slices.IndexFunc(f.opts.Ecosystems, func(d ecosystem.Driver) bool { return d.Name() == name })
-	if i < 0 {
-		return nil, fmt.Errorf("there is no driver for the ecosystem %q", name)
+// await takes a slot, which the caller must give back. Doing so twice is harmless.
+func await(ctx context.Context, slots chan struct{}) (giveBack func(), err error) {
+	select {
+	case slots <- struct{}{}:
+		return sync.OnceFunc(func() { <-slots }), nil
+	case <-ctx.Done():
+		return nil, inStep(ctx, "queue", ctx.Err())
 	}
-	return f.opts.Ecosystems[i], nil
 }
 
 // show makes text that came from a repository or a sandbox fit for a result.

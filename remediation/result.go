@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
+	"github.com/cofferdam/cofferdam/sandbox/keyproxy"
 )
 
 // Status is how a fix ended.
@@ -15,6 +16,8 @@ const (
 	Fixed Status = "fixed"
 	// Partial means that the branch moves some copies, and others remain.
 	Partial Status = "partial"
+	// Unverified means that an agent changed a lockfile that there is no reader for.
+	Unverified Status = "unverified"
 	// NotAffected means that no copy was vulnerable.
 	NotAffected Status = "not_affected"
 	// NoFix means that no fixed release exists.
@@ -36,11 +39,11 @@ type Result struct {
 	// Error reads "<step> phase: <detail>". It can come with any status, when
 	// something failed after the fix was delivered.
 	Error string `json:"error"`
-	// Detail says why the status is partial, no_fix, skipped or declined.
+	// Detail says why the status is partial, unverified, no_fix, skipped or declined.
 	Detail string `json:"detail"`
 
-	// Branch holds the fix, as the one commit Commit on top of Base. In a dry
-	// run it is the branch that would.
+	// Branch holds the fix, as one commit on top of Base and any repairs after it,
+	// up to Commit. In a dry run it is the branch that would.
 	Branch string `json:"branch"`
 	Commit string `json:"commit"`
 	Base   string `json:"base"`
@@ -51,7 +54,7 @@ type Result struct {
 	VersionsAfter  []string `json:"versions_after"`
 	// Strategy is the most invasive one among Changes.
 	Strategy ecosystem.Strategy `json:"strategy"`
-	// Changes is the plan.
+	// Changes is the plan or, after an agent, what was found to have moved.
 	Changes []ecosystem.Change `json:"changes"`
 	// Lockfiles are the files in which the package was found.
 	Lockfiles []string `json:"lockfiles"`
@@ -66,8 +69,10 @@ type Result struct {
 	// CIStatus is how a watch ended, as in package githubchecks. It is empty without one.
 	CIStatus string `json:"ci_status"`
 	CIDetail string `json:"ci_detail"`
-	// CostUSD is what was spent on models. A package manager's fix costs nothing.
-	CostUSD float64 `json:"cost_usd"`
+	// AgentReport is a coding agent's own account of its work. Nobody has checked it.
+	AgentReport string `json:"agent_report,omitempty"`
+	// Usage is what this run spent on models, whatever the status. A package manager's fix costs nothing.
+	keyproxy.Usage
 }
 
 // OK reports whether nothing failed, wholly or in part. CI that was watched must have passed.
@@ -84,7 +89,7 @@ func newResult(repo, ecosystemName, pkg string) Result {
 }
 
 func mostInvasive(changes []ecosystem.Change) ecosystem.Strategy {
-	for _, strategy := range []ecosystem.Strategy{ecosystem.Override, ecosystem.Parent, ecosystem.Direct, ecosystem.Lockfile} {
+	for _, strategy := range []ecosystem.Strategy{ecosystem.Agent, ecosystem.Override, ecosystem.Parent, ecosystem.Direct, ecosystem.Lockfile} {
 		if slices.ContainsFunc(changes, func(c ecosystem.Change) bool { return c.Strategy == strategy }) {
 			return strategy
 		}

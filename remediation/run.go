@@ -23,14 +23,15 @@ type task struct {
 }
 
 // run guards a repository's groups, fetches it once if any is left, and fixes those side by side.
-func (f *Fixer) run(ctx context.Context, j *job, lifetime time.Duration, dryRun bool) {
+func (f *Fixer) run(ctx context.Context, j *job, lifetime time.Duration, req Request) {
 	for _, group := range j.groups {
 		j.results = append(j.results, newResult(j.repo.name, group.Ecosystem, group.Package))
 	}
-	site, tasks, room := f.guard(ctx, j, dryRun)
+	site, tasks, room := f.guard(ctx, j, req.DryRun)
 	if len(tasks) == 0 {
 		return
 	}
+	site.retry = req.Retry
 	source, err := f.fetch(ctx, site, "", lifetime)
 	if err != nil {
 		for _, t := range tasks {
@@ -39,7 +40,7 @@ func (f *Fixer) run(ctx context.Context, j *job, lifetime time.Duration, dryRun 
 		return
 	}
 	source.branches.reserve(j.groups)
-	source.fixAll(ctx, tasks, room, dryRun)
+	source.fixAll(ctx, tasks, room, req.DryRun)
 	if err := source.Close(ctx); err != nil {
 		for _, t := range tasks {
 			t.result.Error = cmp.Or(t.result.Error, f.show(err.Error()))
@@ -56,7 +57,7 @@ func (f *Fixer) guard(ctx context.Context, j *job, dryRun bool) (site *site, tas
 		}
 		return nil, nil, 0
 	}
-	ctx, cancel := f.withDeadline(ctx)
+	ctx, cancel := f.withDeadline(ctx, 0)
 	defer cancel()
 	var pulls []forge.PullRequest
 	site, err := f.site(ctx, j.repo, j.base)
@@ -116,18 +117,17 @@ func (s *Source) fixAll(ctx context.Context, tasks []task, room int, dryRun bool
 			f.overCap(t.result)
 			continue
 		}
-		select {
-		case f.slots <- struct{}{}:
-		case <-ctx.Done():
-			*t.result = f.failed(*t.result, inStep(ctx, "queue", ctx.Err()))
+		giveBack, err := await(ctx, f.slots)
+		if err != nil {
+			*t.result = f.failed(*t.result, err)
 			continue
 		}
 		if t.addsOne {
 			room, holding = room-1, holding+1
 		}
 		fixes.Go(func() {
-			*t.result = s.fix(ctx, t.group, dryRun)
-			if <-f.slots; t.addsOne {
+			*t.result = s.fix(ctx, t.group, dryRun, giveBack)
+			if giveBack(); t.addsOne {
 				// A request that failed may have opened one all the same.
 				kept <- t.result.PRNumber != 0 || t.result.Diff != "" || strings.HasPrefix(t.result.Error, "pull_request phase")
 			}
@@ -135,14 +135,15 @@ func (s *Source) fixAll(ctx context.Context, tasks []task, room int, dryRun bool
 	}
 }
 
-func (f *Fixer) withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, f.opts.Timeout, &sandbox.TimeoutError{Scope: "run", Limit: f.opts.Timeout})
+// withDeadline bounds a run that has already taken some of its time.
+func (f *Fixer) withDeadline(ctx context.Context, taken time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, f.opts.Timeout-taken, &sandbox.TimeoutError{Scope: "run", Limit: f.opts.Timeout})
 }
 
-// fix takes one group through every step.
-func (s *Source) fix(ctx context.Context, group findings.Group, dryRun bool) (result Result) {
-	f := s.fixer
-	ctx, cancel := f.withDeadline(ctx)
+// fix takes one group through every step. It gives its slot back early if it has to wait for an agent's.
+func (s *Source) fix(parent context.Context, group findings.Group, dryRun bool, giveBack func()) (result Result) {
+	f, start := s.fixer, time.Now()
+	ctx, cancel := f.withDeadline(parent, 0)
 	defer cancel()
 	defer func() { s.log(group).InfoContext(ctx, "finished", "status", result.Status) }()
 
@@ -151,18 +152,48 @@ func (s *Source) fix(ctx context.Context, group findings.Group, dryRun bool) (re
 	} else if result.Status == Skipped {
 		return result
 	}
-	proposal, err := s.Propose(ctx, group)
-	if err != nil {
-		return f.failed(s.result(group), err)
+	proposal, job, err := s.attempt(ctx, group)
+	if job != nil {
+		giveBack()
+		taken := time.Since(start)
+		done, queueErr := await(parent, f.agentSlots)
+		if queueErr != nil {
+			return f.failed(s.result(group), queueErr)
+		}
+		ctx, cancel = f.withDeadline(parent, taken)
+		defer cancel()
+		proposal, err = s.delegate(ctx, job)
+		done()
 	}
-	proof, err := s.Verify(ctx, proposal)
-	if err != nil {
-		return f.failed(s.result(group), err)
+	if err == nil {
+		result, err = s.deliver(ctx, proposal, dryRun)
 	}
-	if result, err = s.publish(ctx, proof, dryRun); err != nil {
-		return f.failed(s.result(group), err)
+	if err != nil {
+		result = f.failed(s.result(group), err)
+	}
+	if proposal != nil {
+		result.Usage = proposal.Usage
 	}
 	return result
+}
+
+// deliver proves and publishes a proposal, on the commit that it was made for.
+func (s *Source) deliver(ctx context.Context, p *Proposal, dryRun bool) (result Result, err error) {
+	if p.Base != s.git.Base {
+		if s, err = s.fixer.fetch(ctx, s.site, p.Base, s.fixer.opts.Timeout); err != nil {
+			return result, err
+		}
+		defer func() {
+			if err := s.Close(ctx); err != nil {
+				result.Error = cmp.Or(result.Error, s.fixer.show(err.Error()))
+			}
+		}()
+	}
+	proof, err := s.Verify(ctx, p)
+	if err != nil {
+		return result, err
+	}
+	return s.publish(ctx, proof, dryRun)
 }
 
 func (f *Fixer) failed(result Result, err error) Result {

@@ -53,7 +53,7 @@ func (f *Fixer) Smoke(ctx context.Context, location string) (err error) {
 	if len(patch) != 1 {
 		return inStep(ctx, "gate", errors.New("the work sandbox did not hand back the one file that was written"))
 	}
-	commit, err := s.commit(ctx, gitrepo.Draft{Patch: patch, Subject: "Smoke test", Key: "0"})
+	commit, err := s.commit(ctx, s.revision, gitrepo.Draft{Patch: patch, Subject: "Smoke test", Key: "0"})
 	if err != nil {
 		return err
 	}

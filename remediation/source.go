@@ -27,15 +27,22 @@ type FetchOptions struct {
 	Commit string
 	// Lifetime is how long the Source can be used. The default is [Options.Timeout].
 	Lifetime time.Duration
+	// Retry is as in [Request].
+	Retry bool
+}
+
+// revision is one commit, and its files.
+type revision struct {
+	git   *gitrepo.Repo
+	files tree.Tree
 }
 
 // Source is a repository in a trusted sandbox, pinned to one commit. It is safe
 // for concurrent use. Its errors are each a [*sandbox.PhaseError].
 type Source struct {
 	*site
-	box   *sandbox.Sandbox
-	git   *gitrepo.Repo
-	files tree.Tree
+	revision
+	box *sandbox.Sandbox
 
 	forking sync.Mutex
 	fork    repository
@@ -60,12 +67,13 @@ func (f *Fixer) Fetch(ctx context.Context, location string, opts *FetchOptions) 
 	if err != nil {
 		return nil, err
 	}
+	site.retry = opts.Retry
 	return f.fetch(ctx, site, opts.Commit, cmp.Or(opts.Lifetime, f.opts.Timeout))
 }
 
-func (f *Fixer) fetch(ctx context.Context, site *site, revision string, lifetime time.Duration) (_ *Source, err error) {
+func (f *Fixer) fetch(ctx context.Context, site *site, commit string, lifetime time.Duration) (_ *Source, err error) {
 	if site.base != "" {
-		revision = cmp.Or(revision, "refs/heads/"+site.base)
+		commit = cmp.Or(commit, "refs/heads/"+site.base)
 	}
 	f.opts.Logger.InfoContext(ctx, "fetching", "repo", site.repo.name)
 	s := &Source{site: site, secrets: []sandbox.Secret{f.opts.SigningKey}}
@@ -84,7 +92,7 @@ func (f *Fixer) fetch(ctx context.Context, site *site, revision string, lifetime
 	if site.viaFork {
 		patterns = nil
 	}
-	if s.git, err = gitrepo.Fetch(ctx, s.box, origin, cmp.Or(revision, "HEAD"), patterns); err != nil {
+	if s.git, err = gitrepo.Fetch(ctx, s.box, origin, cmp.Or(commit, "HEAD"), patterns); err != nil {
 		return nil, errors.Join(inStep(ctx, "fetch", err), s.box.Close(ctx))
 	}
 	if s.files, err = s.git.Tree(ctx, s.git.Base, f.reads); err != nil {
@@ -96,6 +104,9 @@ func (f *Fixer) fetch(ctx context.Context, site *site, revision string, lifetime
 
 // branchPatterns match the branches that fixes go on.
 func (f *Fixer) branchPatterns() (patterns []string) {
+	if f.opts.Agent != nil {
+		return []string{"refs/heads/" + f.opts.BranchPrefix + "/*"}
+	}
 	for _, driver := range f.opts.Ecosystems {
 		patterns = append(patterns, "refs/heads/"+f.opts.BranchPrefix+"/"+slug(driver.Name())+"-*")
 	}
@@ -135,6 +146,11 @@ func (s *Source) secretSet() (set redact.Set) {
 		set = set.With(secret.Reveal())
 	}
 	return set
+}
+
+// isKnown reports whether a file is of concern to some ecosystem's driver.
+func (f *Fixer) isKnown(path string) bool {
+	return slices.ContainsFunc(f.opts.Ecosystems, func(d ecosystem.Driver) bool { return d.Role(path) != ecosystem.Unrelated })
 }
 
 // reads reports whether some ecosystem needs the content of a file.

@@ -3,6 +3,7 @@ package remediation
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
@@ -25,14 +26,16 @@ func (f *Fixer) target(group findings.Group) (t target, err error) {
 	if len(groups) == 0 || slices.ContainsFunc(groups, func(g findings.Group) bool { return g.Ecosystem != group.Ecosystem || g.Package != group.Package }) {
 		return t, errors.New("the group's findings are not about its package")
 	}
-	if t.driver, err = f.driver(group.Ecosystem); err != nil {
-		return t, err
-	}
 	group.Findings = nil
 	for _, g := range groups {
 		group.Findings = append(group.Findings, g.Findings...)
 	}
 	t.Vulnerability, err = ecosystem.NewVulnerability(group)
+	if i := slices.IndexFunc(f.opts.Ecosystems, func(d ecosystem.Driver) bool { return d.Name() == group.Ecosystem }); i >= 0 {
+		t.driver = f.opts.Ecosystems[i]
+	} else if t.driver = (driverless{group.Ecosystem, t.Manifests}); f.opts.Agent == nil {
+		err = fmt.Errorf("there is no driver for the ecosystem %q, and no coding agent is configured", group.Ecosystem)
+	}
 	return t, err
 }
 

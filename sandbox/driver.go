@@ -14,6 +14,13 @@ type Driver interface {
 	Open(ctx context.Context, spec Spec) (Machine, error)
 }
 
+// Remote is a [Driver] whose machines cannot reach the worker's loopback.
+type Remote interface {
+	Driver
+	// Remote only marks the driver.
+	Remote()
+}
+
 // Spec describes a sandbox.
 type Spec struct {
 	// Name names the sandbox in errors: the one called "work" is created in step
@@ -22,6 +29,8 @@ type Spec struct {
 	// Tools are the programs that must be on PATH, such as "git" or "npm".
 	// sh, cat and tar always are.
 	Tools []string
+	// Template names an image to start from, on a [Remote] driver. Empty means its default.
+	Template string
 	// Lifetime is the run-wide deadline over all commands, counted from
 	// creation. Zero means 30 minutes.
 	Lifetime time.Duration
@@ -57,6 +66,23 @@ type Process struct {
 	Stdout, Stderr io.Writer
 	// Network is all that the process can reach.
 	Network Network
+	// Expose, if set, opens one of its ports.
+	Expose *Exposure
+}
+
+// Exposure asks that the worker and the driver's other machines, and nobody
+// beyond them, can reach a process's port for as long as it runs.
+type Exposure struct {
+	// Port is on 127.0.0.1, inside the machine.
+	Port int
+	// Ready is called once, when the address is known. The process need not be listening yet.
+	Ready func(Endpoint)
+}
+
+// Endpoint is where an exposed port is reached.
+type Endpoint struct {
+	// URL has a scheme and a host, and no path.
+	URL string
 }
 
 // Exit is how a process ended.

@@ -1,9 +1,13 @@
 package sandbox
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
+	"net"
 	"net/url"
 	"regexp"
+	"slices"
 )
 
 // Network is an allow-list. The zero Network allows nothing.
@@ -19,6 +23,16 @@ type Network struct {
 }
 
 var hostEntry = regexp.MustCompile(`^((\*\.)?[\w-]+(\.[\w-]+)*|\[[0-9A-Fa-f:]+\])(:[1-9][0-9]{0,4})?$`)
+
+// HostOf returns the entry of [Network.Hosts] that allows an http or https URL.
+func HostOf(u *url.URL) string {
+	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme]))
+}
+
+// With returns what n or other allows.
+func (n Network) With(other Network) Network {
+	return Network{slices.Concat(n.Hosts, other.Hosts), slices.Concat(n.Registries, other.Registries), bytes.TrimSpace(slices.Concat(n.CA, []byte("\n"), other.CA))}
+}
 
 // Validate reports a malformed entry.
 func (n Network) Validate() error {

@@ -64,6 +64,10 @@ type Output struct {
 // Run runs cmd to its end. A non-zero exit gives a [*PhaseError] around an
 // [*ExitError]. The Output is valid whatever the error.
 func (s *Sandbox) Run(ctx context.Context, cmd Command) (Output, error) {
+	return s.run(ctx, cmd, nil)
+}
+
+func (s *Sandbox) run(ctx context.Context, cmd Command, expose *Exposure) (Output, error) {
 	if len(cmd.Args) == 0 {
 		return Output{}, s.fail(ctx, cmp.Or(cmd.Step, "command"), errors.New("no program to run"))
 	}
@@ -88,7 +92,7 @@ func (s *Sandbox) Run(ctx context.Context, cmd Command) (Output, error) {
 	out := newTranscript(secrets, s.maxOutput, cmd.Stream)
 	process := Process{
 		Args: cmd.Args, Dir: cmd.Dir, Env: cmd.Env, Secrets: cmd.Secrets, Network: cmd.Network,
-		Stdin: cmd.Stdin, Stdout: out.stdout, Stderr: out.stderr,
+		Stdin: cmd.Stdin, Stdout: out.stdout, Stderr: out.stderr, Expose: expose,
 	}
 	data := &abortingWriter{to: &capped.Writer{To: cmd.Data, Limit: cmp.Or(cmd.MaxData, defaultMaxData)}, abort: abort}
 	if cmd.Data != nil {

@@ -141,13 +141,17 @@ func (s *Sandbox) enter(secrets map[string]Secret) (redact.Set, error) {
 	return s.secrets, nil
 }
 
+func (s *Sandbox) masked() redact.Set {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.secrets
+}
+
 // fail names the step. When ctx has ended, its cause says more than the
 // driver's error does: it names the bound.
 func (s *Sandbox) fail(ctx context.Context, step string, err error) error {
 	err = cmp.Or(context.Cause(ctx), err)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if masked := s.secrets.String(err.Error()); masked != err.Error() {
+	if masked := s.masked().String(err.Error()); masked != err.Error() {
 		err = &maskedError{masked, err}
 	}
 	return &PhaseError{step, err}

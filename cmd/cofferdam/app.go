@@ -36,6 +36,16 @@ func configure(cmd *cobra.Command) (*app, error) {
 	return &app{driver, opts, hub}, err
 }
 
+// addAgent loads the agent's settings. A mode, if given, stands for the variable.
+func (a *app) addAgent(mode string) error {
+	return settings.Agent(func(name string) string {
+		if name == settings.AgentMode && mode != "" {
+			return mode
+		}
+		return os.Getenv(name)
+	}, a.opts.Logger, a.opts)
+}
+
 func (a *app) forge() (*github.Forge, error) {
 	if a.hub.API == nil {
 		return nil, errNoCredentials

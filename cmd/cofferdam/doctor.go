@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"time"
 
@@ -45,6 +46,9 @@ func examine(cmd *cobra.Command, say func(verdict, subject, detail string)) (hea
 		return err == nil
 	}
 	app, err := configure(cmd)
+	if err == nil {
+		err = app.addAgent("")
+	}
 	if !check("settings", "FAIL", "all valid", err) {
 		return false
 	}
@@ -57,6 +61,11 @@ func examine(cmd *cobra.Command, say func(verdict, subject, detail string)) (hea
 	for _, eco := range app.opts.Ecosystems {
 		detail, err := probeEcosystem(ctx, driver, eco)
 		healthy = check(eco.Name(), "warn", detail, err) || healthy
+	}
+	if agent := app.opts.Agent; agent != nil {
+		spec := sandbox.Spec{Name: "doctor", Tools: slices.Concat(agent.Tools(), app.opts.Tools)}
+		err := sandbox.With(ctx, driver, spec, nil, func(box *sandbox.Sandbox) error { return agent.Install(ctx, box) })
+		healthy = check("agent", "FAIL", "it installs in the sandbox; its key was not tried, which would cost money", err) && healthy
 	}
 	return healthy
 }
@@ -85,17 +94,17 @@ func probeNetwork(ctx context.Context, driver sandbox.Driver) error {
 }
 
 func probeEcosystem(ctx context.Context, driver sandbox.Driver, eco ecosystem.Driver) (string, error) {
-	registries, err := eco.Registries(ctx)
+	toolchain, err := eco.Toolchain(ctx)
 	if err != nil {
 		return "", fmt.Errorf("%w (needed only to fix %s projects)", err, eco.Name())
 	}
-	tools, args := []string{"go"}, []string{"go", "env", "GOVERSION"}
+	args := []string{"go", "env", "GOVERSION"}
 	if eco.Name() == "npm" {
-		tools, args = []string{"node", "npm"}, []string{"npm", "--version"}
+		args = []string{"npm", "--version"}
 	}
-	version, err := probe(ctx, driver, sandbox.Network{}, tools, args...)
+	version, err := probe(ctx, driver, sandbox.Network{}, toolchain.Tools, args...)
 	if err != nil {
 		return "", fmt.Errorf("%w\nIf it needs files outside its own installation, list them in SANDBOX_LOCAL_READ_ONLY", err)
 	}
-	return fmt.Sprintf("%s runs in the sandbox, and may read %s", version, strings.Join(registries, ", ")), nil
+	return fmt.Sprintf("%s runs in the sandbox, and may read %s", version, strings.Join(toolchain.Network.Registries, ", ")), nil
 }

@@ -15,7 +15,7 @@ import (
 
 func fixCommand() *cobra.Command {
 	var req remediation.Request
-	var file, org string
+	var file, org, agentMode string
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "fix REPO",
@@ -26,10 +26,16 @@ REPO is owner/name, or else a path or a git URL, which gets only the branches.
 With no --findings, the open Dependabot alerts of owner/name are the findings.
 REPO is left out with --org, and may be if every finding names its repo.
 
-No work tree is touched, and none of the repository's hooks or scripts is run.`,
+No work tree is touched. The repository's code runs only in a sandbox, and only
+under REMEDIATION_CHECK_COMMAND or a coding agent.
+
+An agent costs money and sends source to its provider, so it is used only when
+--agent or a SANDBOX_AGENT_* setting asks. A dry run calls it too, and keeps its
+patch for the real run.`,
 		Example: `  cofferdam fix . --findings findings.json --dry-run
   REMEDIATION_GITHUB_TOKEN=… cofferdam fix acme/api --watch
-  REMEDIATION_GITHUB_TOKEN=… cofferdam fix --org acme`,
+  REMEDIATION_GITHUB_TOKEN=… cofferdam fix --org acme
+  ANTHROPIC_API_KEY=… REMEDIATION_CHECK_COMMAND='go test ./...' cofferdam fix . --findings findings.json --agent`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			switch req.Repo = cmp.Or(args...); {
@@ -37,6 +43,8 @@ No work tree is touched, and none of the repository's hooks or scripts is run.`,
 				return errors.New("REPO is empty")
 			case org != "" && (req.Repo+file != "" || !names.IsOwner(org)):
 				return errors.New("--org takes the name of an organisation, and no REPO or --findings")
+			case !slices.Contains([]string{"", "auto", "always", "never"}, agentMode):
+				return errors.New("--agent takes auto, always or never, as in --agent=always")
 			case req.Repo+file+org == "":
 				return errors.New("say what to fix: a REPO, --findings FILE or --org NAME")
 			case file != "":
@@ -45,6 +53,9 @@ No work tree is touched, and none of the repository's hooks or scripts is run.`,
 				}
 			}
 			app, err := configure(cmd)
+			if err == nil {
+				err = app.addAgent(agentMode)
+			}
 			if err != nil {
 				return err
 			}
@@ -84,7 +95,10 @@ No work tree is touched, and none of the repository's hooks or scripts is run.`,
 	flags.StringVar(&file, "findings", "", "a JSON `FILE` of findings, or - for standard input")
 	flags.StringVar(&org, "org", "", "fix the Dependabot alerts of every repository of the organisation `NAME`")
 	flags.StringVar(&req.Base, "base", "", "the `BRANCH` to fix, if not the default branch")
-	flags.BoolVar(&req.Watch, "watch", false, "follow the CI of each pull request to its end")
+	flags.BoolVar(&req.Watch, "watch", false, "follow the CI of each pull request to its end, and have an agent, if any, repair it")
+	flags.StringVar(&agentMode, "agent", "", "when to call a coding agent, as --agent=`MODE`: auto, always or never")
+	flags.Lookup("agent").NoOptDefVal = "auto"
+	flags.BoolVar(&req.Retry, "retry", false, "forget the agent's earlier runs on these findings, and pay for new ones")
 	flags.BoolVar(&req.DryRun, "dry-run", false, "show the plan and the diff, and change nothing")
 	flags.BoolVar(&asJSON, "json", false, "print the results as JSON")
 	return cmd

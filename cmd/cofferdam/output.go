@@ -12,6 +12,7 @@ import (
 
 	"github.com/cofferdam/cofferdam/internal/plaintext"
 	"github.com/cofferdam/cofferdam/remediation"
+	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 )
 
 // show prints text that may hold a repository's own, without letting it drive the terminal.
@@ -44,11 +45,13 @@ func report(results []remediation.Result, dryRun bool) string {
 	var out strings.Builder
 	counts := map[remediation.Status]int{}
 	var seen []remediation.Status
+	var cost float64
 	for i, r := range results {
 		if results[0].Repo != results[len(results)-1].Repo && (i == 0 || r.Repo != results[i-1].Repo) {
 			fmt.Fprintf(&out, "\n%s\n", r.Repo)
 		}
 		out.WriteString("\n" + describe(r, dryRun))
+		cost += r.CostUSD
 		if counts[r.Status]++; !slices.Contains(seen, r.Status) {
 			seen = append(seen, r.Status)
 		}
@@ -58,6 +61,9 @@ func report(results []remediation.Result, dryRun bool) string {
 		totals = append(totals, fmt.Sprintf("%d %s", counts[status], spaced(status)))
 	}
 	summary := strings.Join(totals, ", ") + "."
+	if cost > 0 {
+		summary += fmt.Sprintf(" The agent cost $%.2f.", cost)
+	}
 	if dryRun {
 		summary += " This was a dry run: nothing was pushed."
 	}
@@ -67,7 +73,9 @@ func report(results []remediation.Result, dryRun bool) string {
 func describe(r remediation.Result, dryRun bool) string {
 	const margin = "              "
 	versions := strings.Join(r.VersionsBefore, ", ")
-	if len(r.Changes) > 0 {
+	if r.Status == remediation.Unverified {
+		versions = "(agent)"
+	} else if len(r.Changes) > 0 {
 		versions += fmt.Sprintf(" -> %s (%s)", cmp.Or(strings.Join(r.VersionsAfter, ", "), "removed"), r.Strategy)
 	} else if r.Status == remediation.NotAffected && versions == "" {
 		versions = "is not installed"
@@ -83,12 +91,18 @@ func describe(r remediation.Result, dryRun bool) string {
 		lines = append(lines, strings.TrimSuffix("CI "+r.CIStatus+": "+r.CIDetail, ": "))
 	}
 	if dryRun {
-		for _, c := range r.Changes {
+		for _, c := range slices.DeleteFunc(slices.Clone(r.Changes), func(c ecosystem.Change) bool { return c.From == "" }) {
 			lines = append(lines, fmt.Sprintf("plan: %s: %s %s -> %s (%s)", c.File, c.Package, c.From, cmp.Or(c.To, "removed"), c.Strategy))
 		}
 	}
 	for _, note := range r.Notes {
 		lines = append(lines, "note: "+note)
+	}
+	if r.AgentReport != "" {
+		lines = append(lines, "the agent says: "+r.AgentReport)
+	}
+	if t := r.Tokens; r.CostUSD > 0 {
+		lines = append(lines, fmt.Sprintf("cost $%.2f: %d tokens in, %d of them cached, and %d out", r.CostUSD, t.Input+t.CacheRead+t.CacheWrite, t.CacheRead, t.Output))
 	}
 	lines = slices.DeleteFunc(append(lines, r.Detail, r.Error), func(line string) bool { return line == "" })
 	text := strings.ReplaceAll(strings.Join(lines, "\n"), "\n", "\n"+margin) + "\n"

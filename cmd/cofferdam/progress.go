@@ -6,6 +6,7 @@ import (
 	"log"
 	"log/slog"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cofferdam/cofferdam/internal/plaintext"
@@ -32,6 +33,9 @@ func (p progress) WithGroup(string) slog.Handler { return p }
 func (p progress) Handle(_ context.Context, record slog.Record) error {
 	attrs := slices.Concat(p.attrs, slices.Collect(record.Attrs))
 	subject, news := "", record.Message
+	if record.Level >= slog.LevelWarn {
+		news = "warning: " + news
+	}
 	for _, attr := range attrs {
 		if attr.Key == "repo" || attr.Key == "package" {
 			subject = attr.Value.String()
@@ -39,6 +43,6 @@ func (p progress) Handle(_ context.Context, record slog.Record) error {
 			news += ": " + attr.Value.String()
 		}
 	}
-	p.out.Printf("%5.1fs  %s", time.Since(p.start).Seconds(), plaintext.Clean(subject+": "+news))
+	p.out.Printf("%5.1fs  %s", time.Since(p.start).Seconds(), plaintext.Clean(strings.TrimPrefix(subject+": "+news, ": ")))
 	return nil
 }

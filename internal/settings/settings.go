@@ -32,7 +32,7 @@ func Sandbox(getenv func(string) string) (*local.Options, error) {
 	}, e.Err()
 }
 
-// Remediation loads the fixer's options, all but the forge.
+// Remediation loads the fixer's options, all but the forge and the agent.
 func Remediation(getenv func(string) string) (*remediation.Options, error) {
 	e := env.New(getenv)
 	ca := e.Authorities()
@@ -47,6 +47,8 @@ func Remediation(getenv func(string) string) (*remediation.Options, error) {
 			MaxBytes: int64(e.Count("REMEDIATION_MAX_PATCH_BYTES")),
 			Allow:    e.List("REMEDIATION_ALLOW_PATHS"),
 		},
+		CheckCommand: e.Text("REMEDIATION_CHECK_COMMAND"),
+		Tools:        e.List("SANDBOX_TOOLS"),
 		BranchPrefix: e.Text("REMEDIATION_BRANCH_PREFIX"),
 		AuthorName:   e.Text("REMEDIATION_GIT_USER"),
 		AuthorEmail:  e.Text("REMEDIATION_GIT_EMAIL"),

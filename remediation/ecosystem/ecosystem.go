@@ -16,18 +16,29 @@ import (
 type Driver interface {
 	// Name is the ecosystem's name in findings.
 	Name() string
-	// Registries returns the addresses that packages are read from. The fixer
+	// Toolchain returns what its package manager needs in a sandbox. The fixer
 	// calls it early, so that a driver can load its configuration during the fetch.
-	Registries(ctx context.Context) ([]string, error)
+	Toolchain(ctx context.Context) (Toolchain, error)
 	// Role says what the file at path is to this ecosystem.
 	Role(path string) Role
 	// Installed lists every copy of the vulnerable package, affected or not.
 	Installed(ctx context.Context, files tree.Tree, v Vulnerability) ([]Copy, error)
 	// Plan chooses the least change that moves the affected copies.
 	Plan(ctx context.Context, files tree.Tree, v Vulnerability) (Plan, error)
-	// Verify refuses a change that would make Installed lie about pkg: entries
+	// Verify refuses a change that would make Installed lie: entries
 	// that differ from the registry's, new download sources, downgrades.
-	Verify(ctx context.Context, before, after tree.Tree, pkg string) (Evidence, error)
+	Verify(ctx context.Context, claim Claim) (Evidence, error)
+}
+
+// Toolchain is what a package manager needs in a sandbox, whoever runs it there:
+// the driver, a check command or a coding agent.
+type Toolchain struct {
+	// Tools are its programs.
+	Tools []string
+	// Env, and the files in Home by name, point it at the operator's registries.
+	Env, Home map[string]string
+	// Network allows those registries.
+	Network sandbox.Network
 }
 
 // Role is what a file is to an ecosystem.
@@ -66,6 +77,8 @@ const (
 	Parent Strategy = "parent"
 	// Override forces a version that the parent did not ask for.
 	Override Strategy = "override"
+	// Agent leaves the change to a coding agent.
+	Agent Strategy = "agent"
 )
 
 // Change is one planned move.
@@ -86,6 +99,8 @@ type Obstacle struct {
 	Reason string
 	// NoRelease says that no fixed release exists, so that nobody could do better.
 	NoRelease bool
+	// ForAgent says that a coding agent could get past it, in a way that Verify accepts.
+	ForAgent bool
 }
 
 // Plan is what a driver means to do.
@@ -95,8 +110,6 @@ type Plan struct {
 	// Notes disclose what a reviewer should know, such as an override.
 	Notes []string
 
-	// Tools are the programs that Apply runs.
-	Tools []string
 	// Checkout asks for the whole source in the workspace; what Apply leaves
 	// changed there joins the patch. Otherwise the workspace starts empty.
 	Checkout bool
@@ -115,11 +128,25 @@ type Workspace interface {
 	Read(ctx context.Context, path string) ([]byte, error)
 }
 
+// Claim is a change for [Driver.Verify] to check.
+type Claim struct {
+	Before, After tree.Tree
+	// Package is the vulnerable package. It is empty if that is another ecosystem's.
+	Package string
+	// Mentions returns the files of After that hold text, with their content.
+	Mentions func(ctx context.Context, text string) (tree.Tree, error)
+}
+
 // Evidence is what [Driver.Verify] established.
 type Evidence struct {
 	// Vouched are changed files that hold only new versions, or the registry's
 	// own content. They pass the gate even in a protected directory.
 	Vouched []string
+	// Successors took the package's place under another name, as a later major
+	// version of a Go module does. They must be outside the vulnerable ranges too.
+	Successors []Copy
+	// Unread are changed lockfiles that the driver has no reader for.
+	Unread []string
 	// Notes list what else moved with the package.
 	Notes []string
 }

@@ -47,8 +47,41 @@ type Alerter interface {
 
 // Watcher is a forge that can follow CI.
 type Watcher interface {
-	// Watch returns when the checks of a commit are final, with a ci_status and its detail.
-	Watch(ctx context.Context, repo string, number int, commit string) (status, detail string)
+	// Watch returns when the checks of a commit are final, with a ci_status and its
+	// detail. If repair is not nil it is given each commit that fails, and the watch follows what it pushes.
+	Watch(ctx context.Context, repo string, number int, commit string, repair func(ctx context.Context, commit string) Repair) (status, detail string)
+}
+
+// Repair is what came of failing checks. The first field that is set says how.
+type Repair struct {
+	// Commit was pushed to mend them.
+	Commit string `json:"commit,omitempty"`
+	// Error is why a repair failed.
+	Error string `json:"error,omitempty"`
+	// CommentURL is where they are explained.
+	CommentURL string `json:"comment_url,omitempty"`
+	// Declined is why no repair was tried.
+	Declined string `json:"declined,omitempty"`
+}
+
+// Mender is a forge on which failing checks can be repaired.
+type Mender interface {
+	// Failures describes the checks that fail on a commit of a pull request.
+	Failures(ctx context.Context, repo string, number int, commit string) ([]Failure, error)
+	// Comment posts untrusted text, once the forge has made it safe.
+	Comment(ctx context.Context, repo string, number int, text string) (url string, err error)
+	// Mark replaces the marker of one of our pull requests.
+	Mark(ctx context.Context, repo string, number int, marker Marker) error
+}
+
+// Failure is a failing check. Its text is untrusted.
+type Failure struct {
+	Name string `json:"name"`
+	// OnBase says that it fails on the base branch too.
+	OnBase bool `json:"fails_on_the_base_branch_too"`
+	// Report is what the check said of itself, and Log is the end of its log.
+	Report string `json:"report,omitempty"`
+	Log    string `json:"log,omitempty"`
 }
 
 // Remote is where git finds a repository.
@@ -79,6 +112,10 @@ type Marker struct {
 	Holds []string `json:"holds,omitempty"`
 	Left  []string `json:"left,omitempty"`
 	Moved []string `json:"moved,omitempty"`
+	// Repairs counts the agent runs that its CI has cost.
+	Repairs int `json:"repairs,omitempty"`
+	// Explained is the commit whose failing checks have had their comment.
+	Explained string `json:"explained,omitempty"`
 }
 
 // PullRequest is one that exists.

@@ -45,7 +45,7 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Forge implements [forge.Forge], [forge.Alerter] and [forge.Watcher].
+// Forge implements [forge.Forge], [forge.Alerter], [forge.Watcher] and [forge.Mender].
 type Forge struct {
 	api  *githubapi.Client
 	opts Options
@@ -167,11 +167,4 @@ func (f *Forge) sync(ctx context.Context, fork string, base forge.Ref) error {
 		return fmt.Errorf("syncing %s of %s: %w", base.Branch, fork, err)
 	}
 	return nil
-}
-
-// Watch implements [forge.Watcher].
-func (f *Forge) Watch(ctx context.Context, repo string, number int, commit string) (status, detail string) {
-	checker := githubchecks.New(f.api, &githubchecks.Options{Timing: f.opts.Watch, Logger: f.opts.Logger})
-	outcome := checker.Watch(ctx, githubchecks.PullRequest{Repo: repo, Number: number, Commit: commit})
-	return string(outcome.Status), outcome.Detail
 }

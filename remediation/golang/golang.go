@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/mod/module"
 
+	"github.com/cofferdam/cofferdam/internal/registry"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
-	"github.com/cofferdam/cofferdam/remediation/internal/registry"
 	"github.com/cofferdam/cofferdam/remediation/tree"
 )
 
@@ -58,13 +58,13 @@ func (d *Driver) connect(ctx context.Context) (*proxy, error) {
 	})
 }
 
-// Registries implements [ecosystem.Driver].
-func (d *Driver) Registries(ctx context.Context) ([]string, error) {
+// Toolchain implements [ecosystem.Driver].
+func (d *Driver) Toolchain(ctx context.Context) (ecosystem.Toolchain, error) {
 	p, err := d.connect(ctx)
 	if err != nil {
-		return nil, err
+		return ecosystem.Toolchain{}, err
 	}
-	return p.network().Registries, nil
+	return ecosystem.Toolchain{Tools: []string{"go"}, Env: p.env(), Network: p.network()}, nil
 }
 
 // Name implements [ecosystem.Driver].

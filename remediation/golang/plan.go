@@ -56,7 +56,7 @@ func (d *Driver) Plan(ctx context.Context, files tree.Tree, v ecosystem.Vulnerab
 	if len(moves)+len(plan.Obstacles) == 0 {
 		plan.Obstacles = []ecosystem.Obstacle{{Reason: uses[0].File + " disagrees with go.mod; run go mod vendor"}}
 	}
-	plan.Tools, plan.Checkout = []string{"go"}, true
+	plan.Checkout = true
 	plan.Apply = func(ctx context.Context, w ecosystem.Workspace) (tree.Patch, error) {
 		return nil, newUpgrade(p, w, files, v, moves).run(ctx)
 	}
@@ -99,7 +99,7 @@ func choose(ctx context.Context, p *proxy, u use, v ecosystem.Vulnerability) (to
 
 	if fix, err := fixInLaterMajor(ctx, p, u.Version, v); err != nil || fix.Path != "" {
 		reason := fmt.Sprintf("%s: the fix is in %s %s, which has another import path, so this needs a code change", u.File, fix.Path, fix.Version)
-		return "", ecosystem.Obstacle{Reason: reason}, err
+		return "", ecosystem.Obstacle{Reason: reason, ForAgent: true}, err
 	}
 	if len(listed) == 0 {
 		if _, err := p.file(ctx, module.Version{Path: v.Package, Version: u.Version}, ".info"); err != nil {

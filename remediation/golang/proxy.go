@@ -17,7 +17,7 @@ import (
 	"golang.org/x/mod/semver"
 	"golang.org/x/mod/sumdb/dirhash"
 
-	"github.com/cofferdam/cofferdam/remediation/internal/registry"
+	"github.com/cofferdam/cofferdam/internal/registry"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
 
@@ -96,7 +96,7 @@ func (p *proxy) env() map[string]string {
 	return map[string]string{
 		"GOPROXY": strings.Join(list[:len(list)-1], ""), "GONOPROXY": p.opts.NoProxy,
 		"GOSUMDB": cmp.Or(p.opts.SumDB, "off"), "GONOSUMDB": p.opts.NoSumDB,
-		"GOTOOLCHAIN": cmp.Or(p.opts.Toolchain, "local"), "GOFLAGS": "-modcacherw", "GOWORK": "off", "GOENV": "off",
+		"GOTOOLCHAIN": cmp.Or(p.opts.Toolchain, "local"), "GOFLAGS": "-modcacherw", "GOENV": "off",
 	}
 }
 

@@ -234,8 +234,8 @@ func (u *upgrade) vendor(ctx context.Context, m *manifest, tool string) error {
 // command is the go command, beside a manifest.
 func (u *upgrade) command(m *manifest, args ...string) sandbox.Command {
 	env := u.proxy.env()
-	if m.isWorkspace() {
-		delete(env, "GOWORK")
+	if !m.isWorkspace() {
+		env["GOWORK"] = "off"
 	}
 	return sandbox.Command{Args: append([]string{"go"}, args...), Dir: m.dir, Env: env, Network: u.proxy.network()}
 }

@@ -17,11 +17,11 @@ import (
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/internal/versions"
-	"github.com/cofferdam/cofferdam/remediation/tree"
 )
 
 // Verify implements [ecosystem.Driver].
-func (d *Driver) Verify(ctx context.Context, before, after tree.Tree, pkg string) (evidence ecosystem.Evidence, err error) {
+func (d *Driver) Verify(ctx context.Context, claim ecosystem.Claim) (evidence ecosystem.Evidence, err error) {
+	before, after := claim.Before, claim.After
 	p, err := d.connect(ctx)
 	if err != nil {
 		return evidence, err
@@ -42,7 +42,7 @@ func (d *Driver) Verify(ctx context.Context, before, after tree.Tree, pkg string
 		manifests = append(manifests, name)
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(manifests))) {
-		notes, err := d.checkManifest(ctx, p, before, after, name, pkg)
+		notes, err := d.checkManifest(ctx, p, claim, name, &evidence.Successors)
 		if err != nil {
 			return evidence, fmt.Errorf("%s: %w", name, err)
 		}
@@ -80,7 +80,8 @@ func checkSums(ctx context.Context, p *proxy, name string, before, after sums) e
 	return checks.Wait()
 }
 
-func (d *Driver) checkManifest(ctx context.Context, p *proxy, before, after tree.Tree, name, pkg string) (notes []string, err error) {
+func (d *Driver) checkManifest(ctx context.Context, p *proxy, claim ecosystem.Claim, name string, successors *[]ecosystem.Copy) (notes []string, err error) {
+	before, after, pkg := claim.Before, claim.After, claim.Package
 	was, err := parseManifest(before, name)
 	if err != nil {
 		return nil, err
@@ -108,7 +109,11 @@ func (d *Driver) checkManifest(ctx context.Context, p *proxy, before, after tree
 		if err := cmp.Or(hadErr, hasErr); err != nil {
 			return nil, err
 		} else if len(has) < len(had) {
-			return nil, fmt.Errorf("%s was taken out, which does not show that the build no longer needs it", pkg)
+			successor, err := checkMigration(ctx, claim, now)
+			if err != nil {
+				return nil, err
+			}
+			*successors = append(*successors, successor...)
 		}
 		for _, u := range has {
 			if u.obstacle != "" && !slices.ContainsFunc(had, func(old use) bool { return old.Copy == u.Copy }) {

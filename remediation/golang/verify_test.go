@@ -14,6 +14,7 @@ import (
 
 	"github.com/cofferdam/cofferdam/internal/testkit"
 	"github.com/cofferdam/cofferdam/remediation"
+	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/golang"
 	"github.com/cofferdam/cofferdam/remediation/internal/fixtest"
 	"github.com/cofferdam/cofferdam/remediation/tree"
@@ -54,7 +55,7 @@ func TestRaisingTheRequirementOnAForkIsRefused(t *testing.T) {
 	forked := goMod("example.test/app", "require "+lib+" v1.0.0", "replace "+lib+" => ./fork")
 	before := tree.Tree{"go.mod": {Mode: tree.Regular, Data: []byte(forked)}}
 	after := before.Apply(tree.Patch{"go.mod": {Mode: tree.Regular, Data: []byte(strings.Replace(forked, "v1.0.0", "v1.0.1", 1))}})
-	_, err := w.driver().Verify(t.Context(), before, after, lib)
+	_, err := w.driver().Verify(t.Context(), ecosystem.Claim{Before: before, After: after, Package: lib})
 	testkit.ErrorSays(t, err, "has to be fixed by hand")
 }
 

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cofferdam/cofferdam/remediation/internal/registry"
+	"github.com/cofferdam/cofferdam/internal/registry"
 )
 
 var scopeRegistry = regexp.MustCompile(`^(@[\w.~-]+):registry$`)

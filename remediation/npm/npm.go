@@ -17,8 +17,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cofferdam/cofferdam/internal/registry"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
-	"github.com/cofferdam/cofferdam/remediation/internal/registry"
 	"github.com/cofferdam/cofferdam/remediation/tree"
 )
 
@@ -43,13 +43,18 @@ type Driver struct {
 // New returns a driver. A nil *Options means the operator's npm configuration.
 func New(opts *Options) *Driver { return &Driver{opts: *cmp.Or(opts, &Options{})} }
 
-// Registries implements [ecosystem.Driver].
-func (d *Driver) Registries(ctx context.Context) ([]string, error) {
+// Toolchain implements [ecosystem.Driver].
+func (d *Driver) Toolchain(ctx context.Context) (ecosystem.Toolchain, error) {
 	x, err := d.connect(ctx)
 	if err != nil {
-		return nil, err
+		return ecosystem.Toolchain{}, err
 	}
-	return x.network().Registries, nil
+	npmrc := strings.ReplaceAll("\n"+strings.Join(x.flags(nil), "\n"), "\n--", "\n") + "\naudit=false\nfund=false\nupdate-notifier=false\n"
+	return ecosystem.Toolchain{
+		Tools: []string{"node", "npm"}, Network: x.network(),
+		// The variable wins over a project's .npmrc, and the file holds the scopes, which no variable can name.
+		Env: map[string]string{"npm_config_registry": x.fallback}, Home: map[string]string{".npmrc": npmrc},
+	}, nil
 }
 
 var (

@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 
+	"github.com/cofferdam/cofferdam/internal/registry"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
-	"github.com/cofferdam/cofferdam/remediation/internal/registry"
 	"github.com/cofferdam/cofferdam/remediation/tree"
 )
 
@@ -17,7 +18,7 @@ import (
 func (d *Driver) Plan(ctx context.Context, files tree.Tree, v ecosystem.Vulnerability) (plan ecosystem.Plan, err error) {
 	projects, gaps := d.survey(files, v)
 	for _, g := range gaps {
-		plan.Obstacles = append(plan.Obstacles, ecosystem.Obstacle{Reason: g.reason})
+		plan.Obstacles = append(plan.Obstacles, ecosystem.Obstacle{Reason: g.reason, ForAgent: slices.Contains(foreignLocks, path.Base(g.file))})
 	}
 	var x *index
 	var recipes []*recipe
@@ -42,7 +43,6 @@ func (d *Driver) Plan(ctx context.Context, files tree.Tree, v ecosystem.Vulnerab
 			recipes, plan.Changes, plan.Notes = append(recipes, r), append(plan.Changes, r.changes...), append(plan.Notes, r.notes...)
 		}
 	}
-	plan.Tools = []string{"node", "npm"}
 	plan.Apply = func(ctx context.Context, w ecosystem.Workspace) (tree.Patch, error) {
 		u := &upgrade{index: x, w: w, files: files, changed: map[string]string{}}
 		return u.run(ctx, recipes)

@@ -14,7 +14,6 @@ import (
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/internal/versions"
-	"github.com/cofferdam/cofferdam/remediation/tree"
 )
 
 // settingKeys are the keys of a package.json that configure a package manager.
@@ -23,7 +22,8 @@ var settingKeys = []string{"packageManager", "devEngines", "workspaces", "publis
 var installScripts = []string{"preinstall", "install", "postinstall", "prepublish", "preprepare", "prepare", "postprepare", "dependencies"}
 
 // Verify implements [ecosystem.Driver].
-func (d *Driver) Verify(ctx context.Context, before, after tree.Tree, pkg string) (evidence ecosystem.Evidence, err error) {
+func (d *Driver) Verify(ctx context.Context, claim ecosystem.Claim) (evidence ecosystem.Evidence, err error) {
+	before, after, pkg := claim.Before, claim.After, claim.Package
 	x, err := d.connect(ctx)
 	if err != nil {
 		return evidence, err
@@ -33,6 +33,8 @@ func (d *Driver) Verify(ctx context.Context, before, after tree.Tree, pkg string
 		onlyVersions := true
 		if path.Base(name) == "package.json" {
 			onlyVersions, err = checkManifest(string(before[name].Data), string(after[name].Data))
+		} else if before[name].IsRegular() && slices.Contains(foreignLocks, path.Base(name)) {
+			onlyVersions, evidence.Unread = false, append(evidence.Unread, name)
 		} else if !before[name].IsRegular() || !isLockfile(after, name) {
 			err = errors.New("it is a new lockfile, or one that npm does not read")
 		}

@@ -41,6 +41,13 @@ func (m *machine) Exec(ctx context.Context, p sandbox.Process) (exit sandbox.Exi
 		return exit, err
 	}
 	defer func() { exit.Blocked = network.close() }()
+	if p.Expose != nil {
+		stop, err := m.expose(ctx, network, p.Expose)
+		if err != nil {
+			return exit, err
+		}
+		defer stop()
+	}
 
 	cmd := exec.CommandContext(ctx, m.bwrap, "--args", "3", "--")
 	if m.asRoot {

@@ -22,6 +22,7 @@ const (
 	toolsDir   = "/run/cofferdam/bin"
 	socketsDir = "/run/cofferdam/sockets"
 	trustDir   = "/run/cofferdam/trust"
+	exposedDir = "/run/cofferdam/exposed"
 	insideID   = 1000
 )
 

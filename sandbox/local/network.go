@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-
 	"strings"
 
 	"github.com/cofferdam/cofferdam/sandbox"
@@ -83,7 +82,7 @@ func (n *network) trust(bundles [][]byte) error {
 	const inside = trustDir + "/ca.pem"
 	file := filepath.Join(n.dir.Name(), "ca.pem")
 	n.mounts = append(n.mounts, mount("--ro-bind", file, inside)...)
-	n.env = map[string]string{"SSL_CERT_FILE": inside, "SSL_CERT_DIR": trustDir, "GIT_SSL_CAINFO": inside, "NODE_EXTRA_CA_CERTS": inside}
+	n.env = map[string]string{"SSL_CERT_FILE": inside, "SSL_CERT_DIR": trustDir, "GIT_SSL_CAINFO": inside, "NODE_EXTRA_CA_CERTS": inside, "REQUESTS_CA_BUNDLE": inside}
 	return writeForAll(file, bundles...)
 }
 

@@ -1,6 +1,13 @@
 package local
 
-import "syscall"
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// pathOnly opens a name itself, whatever it is, and never what a link leads to.
+const pathOnly = unix.O_PATH | unix.O_NOFOLLOW
 
 // processAttributes puts bubblewrap in a session of its own, away from the
 // worker's terminal. For root it also makes the user namespace, because

@@ -4,5 +4,7 @@ package local
 
 import "syscall"
 
+const pathOnly = 0
+
 // processAttributes lets the package build on other systems, where Open refuses.
 func processAttributes(bool) *syscall.SysProcAttr { return nil }

@@ -47,6 +47,9 @@ func (d *Driver) locate(ctx context.Context, name string) (string, error) {
 		program = filepath.Join(program, "bin", "go")
 	case name == "node" && shim:
 		program, err = ask(ctx, name, "-p", "process.execPath")
+	case name == "python3" && shim:
+		// The interpreter itself, and not a virtual environment's link to it.
+		program, err = ask(ctx, name, "-c", "import sys; print(sys._base_executable)")
 	case name == "npm" && filepath.Base(program) != "npm-cli.js":
 		var node tool
 		node, err = d.find(ctx, "node")

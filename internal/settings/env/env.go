@@ -47,6 +47,16 @@ func (r *Reader) Required(name string) string {
 	return r.Text(name)
 }
 
+// Choice reads one of the choices, in any case. The first is the default.
+func (r *Reader) Choice(name string, choices ...string) string {
+	text := cmp.Or(strings.ToLower(r.Text(name)), choices[0])
+	if !slices.Contains(choices, text) {
+		r.Check(name, fmt.Errorf("%.40q is not one of %s", text, strings.Join(choices, ", ")))
+		return choices[0]
+	}
+	return text
+}
+
 // List reads values between commas.
 func (r *Reader) List(name string) (items []string) {
 	for item := range strings.SplitSeq(r.Text(name), ",") {

@@ -17,8 +17,10 @@ type Plain struct{}
 // Name implements [ecosystem.Driver].
 func (Plain) Name() string { return "npm" }
 
-// Registries implements [ecosystem.Driver].
-func (Plain) Registries(context.Context) ([]string, error) { return nil, nil }
+// Toolchain implements [ecosystem.Driver].
+func (Plain) Toolchain(context.Context) (ecosystem.Toolchain, error) {
+	return ecosystem.Toolchain{}, nil
+}
 
 // Role implements [ecosystem.Driver].
 func (Plain) Role(name string) ecosystem.Role {
@@ -57,6 +59,6 @@ func (p Plain) Plan(ctx context.Context, files tree.Tree, v ecosystem.Vulnerabil
 }
 
 // Verify implements [ecosystem.Driver]. There is no registry to compare with.
-func (Plain) Verify(context.Context, tree.Tree, tree.Tree, string) (ecosystem.Evidence, error) {
+func (Plain) Verify(context.Context, ecosystem.Claim) (ecosystem.Evidence, error) {
 	return ecosystem.Evidence{}, nil
 }

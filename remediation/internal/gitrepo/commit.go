@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"io"
 	"regexp"
 	"strings"
 
@@ -56,7 +57,8 @@ func parseCommit(o object) Commit {
 
 // Draft is a commit to make on the base.
 type Draft struct {
-	Patch       tree.Patch
+	Patch tree.Patch
+	// Subject may have a body after it.
 	Subject     string
 	Key         string
 	Name, Email string
@@ -78,23 +80,9 @@ commit=$(printf '%s\n\nCofferdam-Seal: %s.%.12s.%.12s\n' "$3" "$4" "$2" "$tree" 
 	git -c user.name="$5" -c user.email="$6" -c gpg.format=ssh -c user.signingKey="$key" commit-tree $sign -p "$2" "$tree")
 echo "$commit" | git cat-file --batch`
 	scratch := "refs/drafts/" + rand.Text()
-	var stream bytes.Buffer
-	fmt.Fprintf(&stream, "commit %s\ncommitter draft <> 0 +0000\ndata 0\nfrom %s\n", scratch, r.Base)
-	paths := d.Patch.Paths()
-	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
-	for _, path := range paths {
-		fmt.Fprintf(&stream, "D \"%s\"\n", quote(path))
-	}
-	for _, path := range paths {
-		if file := d.Patch[path]; file.Mode != tree.Deleted {
-			fmt.Fprintf(&stream, "M %s inline \"%s\"\ndata %d\n%s\n", file.Mode, quote(path), len(file.Data), file.Data)
-		}
-	}
-	stream.WriteString("done\n")
-
 	var out bytes.Buffer
 	cmd := command("commit", script, scratch, r.Base, d.Subject, d.Key, d.Name, d.Email)
-	if cmd.Stdin, cmd.Data = &stream, &out; !d.SigningKey.IsZero() {
+	if cmd.Stdin, cmd.Data = r.importStream(scratch, d.Patch), &out; !d.SigningKey.IsZero() {
 		cmd.Secrets = map[string]sandbox.Secret{"SIGNING_KEY": d.SigningKey}
 	}
 	if _, err := r.box.Run(ctx, cmd); err != nil {
@@ -105,6 +93,24 @@ echo "$commit" | git cat-file --batch`
 		return Commit{}, errMalformed
 	}
 	return parseCommit(objects[0]), nil
+}
+
+// importStream is the input of git fast-import that makes ref the base with a patch on it.
+func (r *Repo) importStream(ref string, patch tree.Patch) io.Reader {
+	var stream bytes.Buffer
+	fmt.Fprintf(&stream, "commit %s\ncommitter draft <> 0 +0000\ndata 8\nUpgrade\nfrom %s\n", ref, r.Base)
+	paths := patch.Paths()
+	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
+	for _, path := range paths {
+		fmt.Fprintf(&stream, "D \"%s\"\n", quote(path))
+	}
+	for _, path := range paths {
+		if file := patch[path]; file.Mode != tree.Deleted {
+			fmt.Fprintf(&stream, "M %s inline \"%s\"\ndata %d\n%s\n", file.Mode, quote(path), len(file.Data), file.Data)
+		}
+	}
+	stream.WriteString("done\n")
+	return &stream
 }
 
 // Diff shows a commit against the base.

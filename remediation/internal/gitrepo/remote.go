@@ -1,10 +1,8 @@
 package gitrepo
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"net"
 	"net/url"
 	"strings"
 
@@ -46,8 +44,7 @@ fi
 
 func (o Remote) run(ctx context.Context, r *Repo, step, script string, args ...string) error {
 	cmd := command(step, authorize+script, args...)
-	port := cmp.Or(o.URL.Port(), map[string]string{"http": "80", "https": "443"}[o.URL.Scheme])
-	cmd.Network.Hosts = []string{net.JoinHostPort(o.URL.Hostname(), port)}
+	cmd.Network.Hosts = []string{sandbox.HostOf(o.URL)}
 	if !o.Token.IsZero() {
 		cmd.Env["ORIGIN"], cmd.Secrets = o.URL.Scheme+"://"+o.URL.Host, map[string]sandbox.Secret{"TOKEN": o.Token}
 	}

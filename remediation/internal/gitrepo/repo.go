@@ -110,6 +110,13 @@ func (r *Repo) Tip(branch string) (tip Commit, exists bool) {
 	return tip, exists
 }
 
+// At returns the same repository pinned to one of its tips. The caller must close that too.
+func (r *Repo) At(tip Commit) *Repo {
+	other := &Repo{Base: tip.ID, box: r.box}
+	other.tips.Store(r.tips.Load())
+	return other
+}
+
 // Close releases what the worker holds of the repository.
 func (r *Repo) Close() {
 	if r.pack != nil {
@@ -135,6 +142,29 @@ func (r *Repo) Tree(ctx context.Context, commit string, load func(path string) b
 		}
 	}
 	return files, loadContents(ctx, r.box, "fetch", files, wanted, maxManifests)
+}
+
+// Load returns those of the paths that files has, with their content.
+func (r *Repo) Load(ctx context.Context, files tree.Tree, paths []string) (tree.Tree, error) {
+	loaded := tree.Tree{}
+	for _, path := range paths {
+		if files[path].IsRegular() {
+			loaded[path] = files[path]
+		}
+	}
+	unread := loaded.Paths(func(path string) bool { return loaded[path].Data == nil && loaded[path].ID != "" })
+	return loaded, loadContents(ctx, r.box, "verify", loaded, unread, maxManifests)
+}
+
+// Mentions lists the files of the base that hold text.
+func (r *Repo) Mentions(ctx context.Context, text string) (paths []string, err error) {
+	out, err := r.output(ctx, "verify", nil, `git grep -l -z -F -e "$1" "$2" -- || test $? = 1`, text, r.Base)
+	for entry := range strings.SplitSeq(string(out), "\x00") {
+		if path, ok := strings.CutPrefix(entry, r.Base+":"); ok {
+			paths = append(paths, path)
+		}
+	}
+	return paths, err
 }
 
 // loadContents fills in the Data of files, by their IDs.

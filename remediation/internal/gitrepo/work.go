@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/cofferdam/cofferdam/remediation/tree"
@@ -21,6 +22,7 @@ func (r *Repo) Checkout(ctx context.Context, work *sandbox.Sandbox) error {
 	const script = `git init -q --template= --object-format="$2" .
 mkdir .git/info
 echo '* -text -eol -filter -ident -working-tree-encoding' >.git/info/attributes
+printf '%s\n' node_modules __pycache__ .venv >.git/info/exclude
 git index-pack --stdin >/dev/null
 echo "$1" >.git/shallow
 git update-ref HEAD "$1"
@@ -52,15 +54,44 @@ func (r *Repo) packBase(ctx context.Context) error {
 	return nil
 }
 
+// Apply commits a patch in a work sandbox's checkout.
+func (r *Repo) Apply(ctx context.Context, work *sandbox.Sandbox, patch tree.Patch) error {
+	cmd := command("checkout", `git fast-import --quiet --done; git reset -q --hard refs/upgrade`)
+	cmd.Stdin = r.importStream("refs/upgrade", patch)
+	_, err := work.Run(ctx, cmd)
+	return err
+}
+
+// Hide takes files and directories out of a work sandbox's checkout, in a way that git does not see as a change.
+func Hide(ctx context.Context, work *sandbox.Sandbox, paths []string) error {
+	const script = `git --literal-pathspecs ls-files -z -- "$@" | git update-index -z --skip-worktree --stdin; rm -rf -- "$@"`
+	for some := range slices.Chunk(paths, 200) {
+		if _, err := work.Run(ctx, command("checkout", script, some...)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 var change = regexp.MustCompile(`^:[0-7]{6} ([0-7]{6}) [0-9a-f]+ ([0-9a-f]+) [ADMT]$`)
 
 // Changes returns what differs in a work sandbox's checkout from the base,
 // committed or not, up to the limits. The result is untrusted.
 func (r *Repo) Changes(ctx context.Context, work *sandbox.Sandbox, maxFiles int, maxBytes int64) (tree.Patch, error) {
+	// A git that was killed leaves its lock behind.
+	const script = `git add -A || { rm .git/index.lock && git add -A; }; git diff-index --cached --raw -z --no-renames "$1" --`
+	return readPatch(ctx, work, command("extract", script, r.Base), maxFiles, maxBytes)
+}
+
+// Patch returns what differs in a commit from the base, up to the limits.
+func (r *Repo) Patch(ctx context.Context, commit string, maxFiles int, maxBytes int64) (tree.Patch, error) {
+	return readPatch(ctx, r.box, command("fetch", `git diff-tree -r --raw -z --no-renames "$1" "$2" --`, r.Base, commit), maxFiles, maxBytes)
+}
+
+func readPatch(ctx context.Context, box *sandbox.Sandbox, list sandbox.Command, maxFiles int, maxBytes int64) (tree.Patch, error) {
 	var listing bytes.Buffer
-	cmd := command("extract", `git add -A; git diff-index --cached --raw -z --no-renames "$1" --`, r.Base)
-	cmd.Data = &listing
-	if _, err := work.Run(ctx, cmd); err != nil {
+	list.Data = &listing
+	if _, err := box.Run(ctx, list); err != nil {
 		return nil, err
 	}
 	if files := bytes.Count(listing.Bytes(), []byte{0}) / 2; files > maxFiles {
@@ -78,5 +109,5 @@ func (r *Repo) Changes(ctx context.Context, work *sandbox.Sandbox, maxFiles int,
 			wanted = append(wanted, fields[1])
 		}
 	}
-	return patch, loadContents(ctx, work, "extract", patch, wanted, maxBytes)
+	return patch, loadContents(ctx, box, list.Step, patch, wanted, maxBytes)
 }

@@ -129,7 +129,8 @@ func CleanURL(address string) (string, error) {
 func Ask(ctx context.Context, program string, args ...string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
 	// Node.js would spend a quarter of its time on certificates that it will not use.
-	cmd.Dir, cmd.Env = "/", append(cmd.Environ(), "NODE_EXTRA_CA_CERTS=")
+	// pip would break an address across lines.
+	cmd.Dir, cmd.Env = "/", append(cmd.Environ(), "NODE_EXTRA_CA_CERTS=", "COLUMNS=2000")
 	complaint := &capped.Tail{Limit: 500}
 	cmd.Stderr = complaint
 	out, err := cmd.Output()

@@ -1,0 +1,173 @@
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cofferdam/cofferdam/internal/capped"
+	"github.com/cofferdam/cofferdam/proxylock"
+	"github.com/cofferdam/cofferdam/sandbox"
+	"github.com/cofferdam/cofferdam/sandbox/keyproxy"
+)
+
+const (
+	proxyPort    = 4000
+	startTimeout = 4 * time.Minute
+)
+
+// Proxy configures what stands between the agent and its key. The zero Proxy is
+// package keyproxy: in the worker or, on a [sandbox.Remote] driver, in a sandbox of its own.
+type Proxy struct {
+	// MaxBudgetUSD bounds what one run spends. The default is 5.
+	MaxBudgetUSD float64
+	// Program is the static cofferdam-keyproxy that a remote driver is sent. The default is the one on PATH.
+	Program string
+	// LiteLLM, if set, takes the place of the built-in proxy.
+	LiteLLM *LiteLLM
+}
+
+// LiteLLM is where a LiteLLM proxy comes from. It always has a sandbox of its own.
+type LiteLLM struct {
+	// Template is an image with litellm on its PATH, which a remote driver uses as it was built.
+	Template string
+	// Lock is installed from Index for each run, when no template can be used.
+	Lock  *proxylock.Lock
+	Index proxylock.Index
+}
+
+// ErrNoLock says that LiteLLM was chosen, and that there is nothing to install it from.
+var ErrNoLock = errors.New("this sandbox driver has no templates, so LiteLLM needs a lock; make one with: " +
+	"cofferdam proxy lock --output litellm.txt 'litellm[proxy]==VERSION'")
+
+// withProxy calls use with a key for this run alone, and returns what was metered, if anything meters.
+func (a *Agent) withProxy(ctx context.Context, driver sandbox.Driver, upstream Access, use func(Access) error) (*keyproxy.Usage, error) {
+	proxied := upstream
+	proxied.Key = sandbox.NewSecret("sk-run-" + rand.Text())
+	at := func(address string) error {
+		proxied.URL = address
+		return use(proxied)
+	}
+	opts := keyproxy.Options{
+		Upstream: upstream.URL, UpstreamKey: upstream.Key, RunKey: proxied.Key, MaxBudgetUSD: cmp.Or(a.opts.Proxy.MaxBudgetUSD, keyproxy.DefaultBudgetUSD),
+		Prices: a.opts.Prices, AllowWebTools: a.opts.AllowWebTools, CA: a.opts.CA, Logger: a.opts.Logger,
+	}
+	switch _, remote := driver.(sandbox.Remote); {
+	case a.opts.Proxy.LiteLLM != nil:
+		return nil, a.opts.Proxy.LiteLLM.serve(ctx, driver, opts, upstream, at)
+	case remote:
+		return serveInSandbox(ctx, driver, opts, cmp.Or(a.opts.Proxy.Program, "cofferdam-keyproxy"), at)
+	}
+	return serveInWorker(ctx, opts, at)
+}
+
+func serveInWorker(ctx context.Context, opts keyproxy.Options, use func(address string) error) (*keyproxy.Usage, error) {
+	proxy, err := keyproxy.New(opts)
+	var l net.Listener
+	if err == nil {
+		l, err = new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	}
+	if err != nil {
+		return nil, &sandbox.PhaseError{Step: "proxy_start", Err: err}
+	}
+	var usage keyproxy.Usage
+	var serving sync.WaitGroup
+	ctx, stop := context.WithCancel(ctx)
+	defer serving.Wait()
+	defer stop()
+	// If it fails, the agent says so.
+	serving.Go(func() { usage, _ = proxy.Serve(ctx, l) })
+	return &usage, use("http://" + l.Addr().String())
+}
+
+// inProxySandbox runs a proxy that prepare has installed. It can reach the provider alone, and no repository's code is ever there.
+func inProxySandbox(ctx context.Context, driver sandbox.Driver, spec sandbox.Spec, opts keyproxy.Options, prepare func(*sandbox.Sandbox) (sandbox.Service, error), use func(address string) error) error {
+	if deadline, bounded := ctx.Deadline(); bounded {
+		spec.Lifetime = time.Until(deadline) + time.Minute
+	}
+	spec.Name = "proxy"
+	return sandbox.With(ctx, driver, spec, nil, func(box *sandbox.Sandbox) error {
+		service, err := prepare(box)
+		if err != nil {
+			return err
+		}
+		upstream, _ := url.Parse(opts.Upstream)
+		service.Step, service.Timeout, service.Port = "proxy_start", startTimeout, proxyPort
+		service.Network = sandbox.Network{Hosts: []string{sandbox.HostOf(upstream)}, CA: opts.CA}
+		service.Secrets = map[string]sandbox.Secret{"KEYPROXY_UPSTREAM_KEY": opts.UpstreamKey, "KEYPROXY_RUN_KEY": opts.RunKey}
+		endpoint, err := box.Serve(ctx, service)
+		if err != nil {
+			return err
+		}
+		return use(endpoint.URL)
+	})
+}
+
+func serveInSandbox(ctx context.Context, driver sandbox.Driver, opts keyproxy.Options, program string, use func(address string) error) (*keyproxy.Usage, error) {
+	var binary []byte
+	program, err := exec.LookPath(program)
+	if err == nil {
+		binary, err = os.ReadFile(program)
+	}
+	if err != nil {
+		return nil, &sandbox.PhaseError{Step: "proxy_install", Err: fmt.Errorf("a remote sandbox needs cofferdam-keyproxy, built for it with CGO_ENABLED=0: %w", err)}
+	}
+	totals := &capped.Tail{Limit: 1000}
+	err = inProxySandbox(ctx, driver, sandbox.Spec{}, opts, func(box *sandbox.Sandbox) (sandbox.Service, error) {
+		prices, _ := json.Marshal(opts.Prices)
+		return sandbox.Service{HealthPath: keyproxy.HealthPath, Command: sandbox.Command{
+			Args: []string{"sh", "-ec", `chmod +x keyproxy; exec ./keyproxy --listen "$1"`, "sh", "127.0.0.1:" + strconv.Itoa(proxyPort)},
+			Env: map[string]string{
+				"KEYPROXY_UPSTREAM_URL": opts.Upstream, "KEYPROXY_MAX_BUDGET_USD": fmt.Sprint(opts.MaxBudgetUSD),
+				"KEYPROXY_PRICES_FILE": "prices.json", "KEYPROXY_ALLOW_WEB_TOOLS": fmt.Sprint(opts.AllowWebTools),
+			},
+			Data: totals,
+		}}, box.WriteFiles(ctx, "proxy_install", map[string][]byte{"keyproxy": binary, "prices.json": prices})
+	}, use)
+	var usage keyproxy.Usage
+	for line := range bytes.Lines([]byte(totals.String())) {
+		_ = json.Unmarshal(line, &usage) // the last whole line is the total
+	}
+	return &usage, err
+}
+
+func (l *LiteLLM) serve(ctx context.Context, driver sandbox.Driver, opts keyproxy.Options, upstream Access, use func(address string) error) error {
+	spec, program := sandbox.Spec{Tools: []string{proxylock.Python}}, proxylock.Program
+	if _, remote := driver.(sandbox.Remote); remote && l.Template != "" {
+		spec, program = sandbox.Spec{Template: l.Template}, "litellm"
+	} else if l.Lock == nil {
+		return &sandbox.PhaseError{Step: "proxy_install", Err: ErrNoLock}
+	}
+	return inProxySandbox(ctx, driver, spec, opts, func(box *sandbox.Sandbox) (service sandbox.Service, err error) {
+		if spec.Template == "" {
+			if err := l.Lock.Install(ctx, box, l.Index); err != nil {
+				return service, err
+			}
+		}
+		namespace, base := "openai", upstream.base()
+		if upstream.API == keyproxy.Messages {
+			namespace, base = "anthropic", upstream.root()
+		}
+		const config = `model_list:
+  - model_name: "*"
+    litellm_params: {model: "%s/*", api_base: %q, api_key: os.environ/KEYPROXY_UPSTREAM_KEY}
+general_settings: {master_key: os.environ/KEYPROXY_RUN_KEY}
+litellm_settings: {max_budget: %f, drop_params: true}
+`
+		service.Args = strings.Fields(fmt.Sprint(program, " --config config.yaml --host 127.0.0.1 --port ", proxyPort))
+		service.Env, service.HealthPath = map[string]string{"LITELLM_LOCAL_MODEL_COST_MAP": "True"}, "/health/liveliness"
+		return service, box.WriteFiles(ctx, "proxy_config", map[string][]byte{"config.yaml": fmt.Appendf(nil, config, namespace, base, opts.MaxBudgetUSD)})
+	}, use)
+}

@@ -1,0 +1,52 @@
+package remediation
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/cofferdam/cofferdam/internal/atomicfile"
+)
+
+// Store keeps small records from one run to the next. They hold patches, and no
+// secret. Keys are lower-case hex. Its methods are called concurrently.
+type Store interface {
+	// Load returns nil, and no error, for a key that has no record.
+	Load(ctx context.Context, key string) ([]byte, error)
+	// Save replaces a record, all or nothing.
+	Save(ctx context.Context, key string, record []byte) error
+}
+
+// DirStore is a [Store] in a directory, which is made on first use. A record is
+// dropped when it has not been written for 90 days.
+type DirStore string
+
+func (d DirStore) path(key string) string { return filepath.Join(string(d), "agent-run-"+key+".json") }
+
+// Load implements [Store].
+func (d DirStore) Load(_ context.Context, key string) ([]byte, error) {
+	record, err := os.ReadFile(d.path(key))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return record, err
+}
+
+// Save implements [Store].
+func (d DirStore) Save(_ context.Context, key string, record []byte) error {
+	const lifetime = 90 * 24 * time.Hour
+	if err := os.MkdirAll(string(d), 0o700); err != nil {
+		return err
+	}
+	names, _ := fs.Glob(os.DirFS(string(d)), DirStore("").path("*"))
+	for _, name := range names {
+		name = filepath.Join(string(d), name)
+		if info, err := os.Stat(name); err == nil && time.Since(info.ModTime()) > lifetime {
+			_ = os.Remove(name)
+		}
+	}
+	return atomicfile.Write(d.path(key), record, 0o600)
+}

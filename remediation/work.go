@@ -1,0 +1,157 @@
+package remediation
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cofferdam/cofferdam/remediation/ecosystem"
+	"github.com/cofferdam/cofferdam/remediation/tree"
+	"github.com/cofferdam/cofferdam/sandbox"
+)
+
+const (
+	// upgradeTimeout bounds one command of a package manager.
+	upgradeTimeout = 15 * time.Minute
+	// maxEvidence is how much of a command's output an agent is shown.
+	maxEvidence = 8000
+)
+
+func (s *Source) inWorkSandbox(ctx context.Context, tools []string, use func(*sandbox.Sandbox) error) error {
+	spec := sandbox.Spec{Name: "work", Tools: append([]string{"git"}, tools...), Lifetime: s.fixer.opts.Timeout}
+	return sandbox.With(ctx, s.fixer.sandboxes, spec, s.sandboxOptions(), use)
+}
+
+func (s *Source) extract(ctx context.Context, box *sandbox.Sandbox, on revision) (tree.Patch, error) {
+	patch, err := on.git.Changes(ctx, box, s.fixer.opts.Gate.MaxFiles, s.fixer.opts.Gate.MaxBytes)
+	// A build leaves its program in the tree, and not every project ignores it.
+	maps.DeleteFunc(patch, func(name string, file tree.File) bool {
+		return on.files[name].Mode == "" && file.Mode == tree.Executable && bytes.HasPrefix(file.Data, []byte("\x7fELF"))
+	})
+	return patch, inStep(ctx, "extract", err)
+}
+
+func (s *Source) applyPlan(ctx context.Context, t target, plan ecosystem.Plan) (tree.Patch, error) {
+	tools, err := t.driver.Toolchain(ctx)
+	if err != nil {
+		return nil, inStep(ctx, "plan", err)
+	}
+	patch := tree.Patch{}
+	err = s.inWorkSandbox(ctx, tools.Tools, func(box *sandbox.Sandbox) error {
+		if plan.Checkout {
+			if err := s.git.Checkout(ctx, box); err != nil {
+				return inStep(ctx, "checkout", err)
+			}
+		}
+		returned, err := plan.Apply(ctx, workspace{box, s.fixer.opts.AllowHosts})
+		if err != nil {
+			return inStep(ctx, "upgrade", err)
+		}
+		if plan.Checkout {
+			if patch, err = s.extract(ctx, box, s.revision); err != nil {
+				return err
+			}
+		}
+		maps.Copy(patch, returned)
+		return nil
+	})
+	return patch, err
+}
+
+// workspace implements [ecosystem.Workspace].
+type workspace struct {
+	box   *sandbox.Sandbox
+	hosts []string
+}
+
+func (w workspace) Run(ctx context.Context, cmd sandbox.Command) error {
+	cmd.Step, cmd.Timeout = cmp.Or(cmd.Step, "upgrade"), cmp.Or(cmd.Timeout, upgradeTimeout)
+	if len(cmd.Network.Registries) > 0 {
+		cmd.Network.Hosts = slices.Concat(cmd.Network.Hosts, w.hosts)
+	}
+	_, err := w.box.Run(ctx, cmd)
+	return err
+}
+
+func (w workspace) Write(ctx context.Context, files map[string][]byte) error {
+	return w.box.WriteFiles(ctx, "upgrade", files)
+}
+
+func (w workspace) Read(ctx context.Context, path string) ([]byte, error) {
+	return w.box.ReadFile(ctx, "upgrade", path)
+}
+
+// toolchain is what a check command or an agent gets: that of each ecosystem
+// that the repository has and this machine can serve, and the operator's extras.
+func (s *Source) toolchain(ctx context.Context, t target) (ecosystem.Toolchain, error) {
+	opts := s.fixer.opts
+	const ownServers = "localhost,127.0.0.1"
+	all := ecosystem.Toolchain{
+		Tools: slices.Clone(opts.Tools), Network: sandbox.Network{Hosts: opts.AllowHosts},
+		Env: map[string]string{"CI": "true", "NO_PROXY": ownServers, "no_proxy": ownServers}, Home: map[string]string{},
+	}
+	for _, driver := range opts.Ecosystems {
+		if len(s.files.Paths(func(name string) bool { return driver.Role(name) == ecosystem.Manifest })) == 0 {
+			continue
+		}
+		own, err := driver.Toolchain(ctx)
+		if err != nil && driver.Name() == t.driver.Name() {
+			return all, inStep(ctx, "plan", err)
+		}
+		all.Tools, all.Network = append(all.Tools, own.Tools...), all.Network.With(own.Network)
+		maps.Copy(all.Env, own.Env)
+		maps.Copy(all.Home, own.Home)
+	}
+	return all, nil
+}
+
+// furnish gives a work sandbox the toolchain's files, and a revision with a patch on it.
+func furnish(ctx context.Context, box *sandbox.Sandbox, tools ecosystem.Toolchain, on revision, patch tree.Patch) error {
+	for name, content := range tools.Home {
+		write := sandbox.Command{Step: "checkout", Args: []string{"sh", "-ec", `cat >"$HOME/$1"`, "sh", name}, Stdin: strings.NewReader(content)}
+		if _, err := box.Run(ctx, write); err != nil {
+			return err
+		}
+	}
+	err := on.git.Checkout(ctx, box)
+	if err == nil && len(patch) > 0 {
+		err = on.git.Apply(ctx, box, patch)
+	}
+	return inStep(ctx, "checkout", err)
+}
+
+// check runs the check command, if there is one, on a proposal and nothing else:
+// the sandbox is new. If it passes, what it changed joins the patch.
+func (s *Source) check(ctx context.Context, t target, on revision, p *Proposal) error {
+	command := s.fixer.opts.CheckCommand
+	if command == "" {
+		return nil
+	}
+	s.log(p.Group).InfoContext(ctx, "running the check command")
+	tools, err := s.toolchain(ctx, t)
+	if err != nil {
+		return err
+	}
+	return s.inWorkSandbox(ctx, tools.Tools, func(box *sandbox.Sandbox) error {
+		if err := furnish(ctx, box, tools, on, p.Patch); err != nil {
+			return err
+		}
+		out, err := box.Run(ctx, sandbox.Command{Step: "check", Args: []string{"sh", "-c", command}, Env: tools.Env, Network: tools.Network})
+		// The shell's own two codes say that the command could not be run, which no upgrade causes.
+		if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && exit.Code != 126 && exit.Code != 127 {
+			return &setback{err, "the check command", out.Text[max(0, len(out.Text)-maxEvidence):]}
+		} else if err != nil {
+			return err
+		}
+		patch, err := s.extract(ctx, box, on)
+		if err == nil {
+			p.Patch = patch
+		}
+		return err
+	})
+}
