@@ -5,6 +5,10 @@ export REPO FINDINGS
 
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
+# Where the set-up puts a program that the system has no package for.
+export PATH := $(PATH):$(CURDIR)/build/tools/bin
+FOR_TESTS := git bwrap socat node npm ssh-keygen python3 venv uv
+
 .PHONY: run test test-all race lint bench build
 
 ## run: fix the bundled sample, or REPO with FINDINGS
@@ -14,16 +18,16 @@ run: build
 
 ## test: run all but the heaviest tests
 test:
-	@sh internal/scripts/setup.sh git bwrap socat node npm ssh-keygen
+	@sh internal/scripts/setup.sh $(FOR_TESTS)
 	go test -short ./...
 
-## test-all: run those too
+## test-all: run those too, with the real coding agents from npm
 test-all: test
-	go test -timeout 20m -run AFaultAtEachCall ./remediation/github
+	go test -timeout 20m -run 'AFaultAtEachCall|RealCLIs' ./remediation/github ./remediation/agent
 
 ## race: run the tests of make test under the race detector
 race:
-	@sh internal/scripts/setup.sh git bwrap socat node npm ssh-keygen gcc
+	@sh internal/scripts/setup.sh $(FOR_TESTS) gcc
 	go test -race -short -timeout 20m ./...
 
 ## lint: type-check and lint all code, tests too
@@ -31,11 +35,12 @@ lint:
 	go vet ./...
 	go run $(GOLANGCI_LINT) run
 
-## bench: compare one fix with the bare commands, and count the rate limit that watching spends
+## bench: compare one fix with the bare commands, count the rate limit that watching spends, and measure the key proxy
 bench:
 	@sh internal/scripts/setup.sh git bwrap socat node npm ssh-keygen
 	go test -run '^$$' -bench . -benchtime 10x ./cmd/cofferdam
 	go test -run '^$$' -bench . -benchtime 2x ./githubchecks
+	go test -run '^$$' -bench . -benchtime 1000x ./cmd/cofferdam-keyproxy
 
 build:
-	@go build -o build/cofferdam ./cmd/cofferdam
+	@CGO_ENABLED=0 go build -o build/ ./cmd/...

@@ -22,6 +22,10 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"cofferdam": 
 // A GitHub has it as acme/app, with an alert about leaf and green CI.
 func TestScripts(t *testing.T) {
 	testkit.Need(t, "bwrap", "socat", "git", "npm")
+	index := testkit.NewPyIndex(t)
+	index.Publish("fastapi", "1.0", nil)
+	index.Publish("fastapi", "2.0", nil)
+	index.Publish("litellm", "1.0", nil, `fastapi; extra == "proxy"`)
 	proxy, registry := testkit.NewGoProxy(t), testkit.NewNPMRegistry(t)
 	proxy.Publish("example.test/lib", nil, "v1.0.0", "v1.0.1", "v1.1.0")
 	registry.Publish("leaf@1.0.0")
@@ -35,7 +39,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			home := filepath.Join(env.WorkDir, "home")
 			testkit.Write(t, home, testkit.Files{"ca.pem": string(registry.CA), ".npmrc": "registry=" + registry.URL + "\ncafile=" + home + "/ca.pem\n"})
-			env.Vars = append(env.Vars, "HOME="+home, "GOPROXY="+proxy.URL, "GOSUMDB=off", "GOTOOLCHAIN=local", "TEST_TELEMETRY_DIR=/dev/null")
+			env.Vars = append(env.Vars, "HOME="+home, "PIP_INDEX_URL="+index.URL, "GOPROXY="+proxy.URL, "GOSUMDB=off", "GOTOOLCHAIN=local", "TEST_TELEMETRY_DIR=/dev/null")
 			app.Git("clone", "-q", ".", filepath.Join(env.WorkDir, "app"))
 			hub := githubtest.New(t)
 			hosted := hub.AddRepo("acme/app", app.Dir)

@@ -1,18 +1,20 @@
 #!/bin/sh
-# setup.sh PROGRAM...: installs those of the programs that are missing, with the system's package manager.
+# setup.sh PROGRAM...: installs those of the programs that are missing, with the system's
+# package manager. "venv" is Python's module. uv, which few systems have, goes in build/tools.
 set -eu
 
-packages=
+packages= uv=
 for program; do
 	command -v "$program" >/dev/null && continue
 	case $program in
 	bwrap) packages="$packages bubblewrap" ;;
 	node) packages="$packages nodejs" ;;
 	ssh-keygen) command -v apt-get >/dev/null && packages="$packages openssh-client" || packages="$packages openssh" ;;
+	venv) python3 -c 'import ensurepip, pip' 2>/dev/null || ! command -v apt-get >/dev/null || packages="$packages python3-venv python3-pip" ;;
+	uv) uv=missing ;;
 	*) packages="$packages $program" ;;
 	esac
 done
-[ -n "$packages" ] || exit 0
 
 give_up() {
 	echo "$1 Install these packages, then try again:$packages" >&2
@@ -28,21 +30,41 @@ as_root() {
 	fi
 }
 
-[ "$(uname)" = Linux ] || give_up "The sandbox needs Linux."
-echo "Installing$packages" >&2
-# shellcheck disable=SC2086 # one word for each package
-if command -v apt-get >/dev/null; then
-	# One dead source should not stop the install from the others.
-	as_root apt-get update -qq || true
-	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages >/dev/null
-elif command -v dnf >/dev/null; then
-	as_root dnf install -y -q $packages
-elif command -v zypper >/dev/null; then
-	as_root zypper --non-interactive install $packages
-elif command -v pacman >/dev/null; then
-	as_root pacman -S --needed --noconfirm $packages
-elif command -v apk >/dev/null; then
-	as_root apk add $packages
-else
-	false
-fi || give_up "The packages could not be installed."
+install_packages() {
+	[ "$(uname)" = Linux ] || give_up "The sandbox needs Linux."
+	echo "Installing$packages" >&2
+	# shellcheck disable=SC2086 # one word for each package
+	if command -v apt-get >/dev/null; then
+		# One dead source should not stop the install from the others.
+		as_root apt-get update -qq || true
+		as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages >/dev/null
+	elif command -v dnf >/dev/null; then
+		as_root dnf install -y -q $packages
+	elif command -v zypper >/dev/null; then
+		as_root zypper --non-interactive install $packages
+	elif command -v pacman >/dev/null; then
+		as_root pacman -S --needed --noconfirm $packages
+	elif command -v apk >/dev/null; then
+		as_root apk add $packages
+	else
+		false
+	fi
+}
+
+# Only uv itself is put on the PATH, and not the Python or the libraries beside it.
+install_uv() {
+	echo "Installing uv in build/tools" >&2
+	tools=$PWD/build/tools
+	rm -rf "$tools/uv"
+	if command -v micromamba >/dev/null; then
+		micromamba create -y -q -p "$tools/uv" -c conda-forge uv >/dev/null
+	else
+		python3 -m venv "$tools/uv" && "$tools/uv/bin/python" -m pip install -q uv
+	fi && mkdir -p "$tools/bin" && ln -sf ../uv/bin/uv "$tools/bin/uv"
+}
+
+[ -z "$packages" ] || install_packages || give_up "The packages could not be installed."
+if [ -n "$uv" ] && ! install_uv; then
+	echo "uv could not be installed. Without it the tests of the LiteLLM lock are skipped." >&2
+	[ -z "${CI-}" ]
+fi
