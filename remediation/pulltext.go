@@ -63,9 +63,10 @@ func pullRequestBody(r Result, group findings.Group, withAdvisories bool) string
 		changes = append(changes, move)
 	}
 	notes := r.Notes
-	if r.Status == Partial {
+	switch r.Status {
+	case Partial:
 		notes = append([]string{"Not every copy could be moved. The versions are now " + strings.Join(r.VersionsAfter, ", ")}, notes...)
-	} else if r.Status == Unverified {
+	case Unverified:
 		notes, r.Lockfiles = append([]string{"Check the new version yourself: " + r.Detail}, notes...), nil
 	}
 	for _, row := range group.Findings {

@@ -1,14 +1,12 @@
 package remediation
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/cofferdam/cofferdam/internal/disarm"
 	"github.com/cofferdam/cofferdam/internal/names"
@@ -37,31 +35,6 @@ type RepairResult struct {
 	// Notes disclose what the repair changed, and call out tests that it deletes or skips.
 	Notes []string `json:"notes,omitempty"`
 	keyproxy.Usage
-}
-
-// watch follows the CI of every open pull request at once. A sandbox is open only during a repair.
-func (f *Fixer) watch(ctx context.Context, jobs []*job) {
-	var watches sync.WaitGroup
-	defer watches.Wait()
-	watcher, ok := f.opts.Forge.(forge.Watcher)
-	for _, j := range jobs {
-		for i := range j.results {
-			r := &j.results[i]
-			if !ok || r.PRNumber == 0 || r.Status == Declined {
-				continue
-			}
-			watches.Go(func() {
-				r.CIStatus, r.CIDetail = watcher.Watch(ctx, j.repo.slug, r.PRNumber, r.Commit, func(ctx context.Context, commit string) forge.Repair {
-					done := f.Repair(ctx, RepairRequest{Repo: j.repo.slug, Base: j.base, Group: j.groups[i], Number: r.PRNumber, Commit: commit})
-					if r.Add(done.Usage); done.Commit != "" {
-						r.Commit, r.Notes, r.Error = done.Commit, append(r.Notes, done.Notes...), cmp.Or(r.Error, done.Error)
-					}
-					return done.Repair
-				})
-				r.CIDetail = f.show(r.CIDetail)
-			})
-		}
-	}
 }
 
 // Repair has the agent mend the failing checks of one of our pull requests, or
@@ -138,11 +111,11 @@ func (r *repair) triage(ctx context.Context, f *Fixer) (wanted bool, err error) 
 	case len(failures) == 0:
 		r.result.Declined = "no check is failing any more"
 	case !slices.ContainsFunc(failures, func(failure forge.Failure) bool { return !failure.OnBase }):
-		text := "These checks fail on the base branch too, so no repair was tried:"
+		lines := []string{"These checks fail on the base branch too, so no repair was tried:"}
 		for _, failure := range failures {
-			text += "\n- " + failure.Name
+			lines = append(lines, failure.Name)
 		}
-		return false, r.explain(ctx, text)
+		return false, r.explain(ctx, strings.Join(lines, "\n- "))
 	default:
 		return !r.isOutOfAttempts(f) || kept != nil && !kept.Published, nil
 	}
@@ -237,19 +210,24 @@ func (r *repair) mend(ctx context.Context, s *Source) error {
 	if p == nil || err != nil {
 		return err
 	}
+	return r.publish(ctx, s, destination, p, was, now)
+}
+
+// publish pushes a repair and comments on it. was and now are the proofs of the branch without it and with it.
+func (r *repair) publish(ctx context.Context, s *Source, destination repository, p *Proposal, was, now *Proof) error {
 	notes := slices.DeleteFunc(slices.Clone(now.Result.Notes), func(note string) bool { return slices.Contains(was.Result.Notes, note) })
 	// The notes go in the commit too, so that a comment that fails cannot lose them.
-	message := disarm.Line("Fix CI failures for the "+r.Group.Package+" update", 200) + "\n"
+	message := []string{disarm.Line("Fix CI failures for the "+r.Group.Package+" update", 200), ""}
 	for _, note := range notes[:min(len(notes), 25)] {
-		message += "\n" + disarm.Line(note, 500)
+		message = append(message, disarm.Line(note, 500))
 	}
-	commit, err := s.commit(ctx, head, gitrepo.Draft{Patch: p.Patch, Subject: strings.TrimSpace(message), Key: s.branches.key(r.Group)})
+	commit, err := s.commit(ctx, r.job.on, gitrepo.Draft{Patch: p.Patch, Subject: strings.TrimSpace(strings.Join(message, "\n")), Key: s.branches.key(r.Group)})
 	if err != nil {
 		return err
 	}
 	// The commit's parent is the lease, so this is a fast-forward or nothing.
 	s.log(r.Group).InfoContext(ctx, "pushing the repair")
-	if err := s.push(ctx, destination, commit.ID, r.pr.Head.Branch, tip.ID); err != nil {
+	if err := s.push(ctx, destination, commit.ID, r.pr.Head.Branch, r.Commit); err != nil {
 		return err
 	}
 	s.notePublished(ctx, r.job.memo.key)

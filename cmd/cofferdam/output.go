@@ -73,11 +73,12 @@ func report(results []remediation.Result, dryRun bool) string {
 func describe(r remediation.Result, dryRun bool) string {
 	const margin = "              "
 	versions := strings.Join(r.VersionsBefore, ", ")
-	if r.Status == remediation.Unverified {
+	switch {
+	case r.Status == remediation.Unverified:
 		versions = "(agent)"
-	} else if len(r.Changes) > 0 {
+	case len(r.Changes) > 0:
 		versions += fmt.Sprintf(" -> %s (%s)", cmp.Or(strings.Join(r.VersionsAfter, ", "), "removed"), r.Strategy)
-	} else if r.Status == remediation.NotAffected && versions == "" {
+	case r.Status == remediation.NotAffected && versions == "":
 		versions = "is not installed"
 	}
 	lines := []string{strings.TrimSpace(fmt.Sprintf("%-*s%s %s %s", len(margin), spaced(r.Status), r.Ecosystem, r.Package, versions))}

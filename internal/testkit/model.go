@@ -98,12 +98,7 @@ func (r modelReply) event(kind, members string, args ...any) {
 
 // call returns the name of the client's shell tool, and its arguments as a JSON string.
 func (r modelReply) call() (name, arguments string) {
-	switch {
-	case strings.Contains(r.request, `"name":"Bash"`):
-		name = "Bash"
-	case strings.Contains(r.request, `"name":"bash"`):
-		name = "bash"
-	default:
+	if name = gjson.Get(r.request, `[tools.#(name=="Bash").name,tools.#(name=="bash").name,tools.#(function.name=="bash").function.name].0`).Str; name == "" {
 		return "exec_command", quote(`{"yield_time_ms":30000,"cmd":` + quote(r.Shell) + `}`)
 	}
 	return name, quote(`{"description":"scripted","command":` + quote(r.Shell) + `}`)

@@ -31,11 +31,12 @@ func (d *Driver) Verify(ctx context.Context, claim ecosystem.Claim) (evidence ec
 	changed := slices.DeleteFunc(before.Changed(after), func(name string) bool { return d.Role(name) != ecosystem.Manifest })
 	for _, name := range changed {
 		onlyVersions := true
-		if path.Base(name) == "package.json" {
+		switch {
+		case path.Base(name) == "package.json":
 			onlyVersions, err = checkManifest(string(before[name].Data), string(after[name].Data))
-		} else if before[name].IsRegular() && slices.Contains(foreignLocks, path.Base(name)) {
+		case before[name].IsRegular() && slices.Contains(foreignLocks, path.Base(name)):
 			onlyVersions, evidence.Unread = false, append(evidence.Unread, name)
-		} else if !before[name].IsRegular() || !isLockfile(after, name) {
+		case !before[name].IsRegular() || !isLockfile(after, name):
 			err = errors.New("it is a new lockfile, or one that npm does not read")
 		}
 		if err != nil {

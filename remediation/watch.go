@@ -1,0 +1,34 @@
+package remediation
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/cofferdam/cofferdam/remediation/forge"
+)
+
+// watch follows the CI of every open pull request at once. A sandbox is open only during a repair.
+func (f *Fixer) watch(ctx context.Context, jobs []*job) {
+	var watches sync.WaitGroup
+	defer watches.Wait()
+	watcher, ok := f.opts.Forge.(forge.Watcher)
+	for _, j := range jobs {
+		for i := range j.results {
+			r := &j.results[i]
+			if !ok || r.PRNumber == 0 || r.Status == Declined {
+				continue
+			}
+			watches.Go(func() {
+				r.CIStatus, r.CIDetail = watcher.Watch(ctx, j.repo.slug, r.PRNumber, r.Commit, func(ctx context.Context, commit string) forge.Repair {
+					done := f.Repair(ctx, RepairRequest{Repo: j.repo.slug, Base: j.base, Group: j.groups[i], Number: r.PRNumber, Commit: commit})
+					if r.Add(done.Usage); done.Commit != "" {
+						r.Commit, r.Notes, r.Error = done.Commit, append(r.Notes, done.Notes...), cmp.Or(r.Error, done.Error)
+					}
+					return done.Repair
+				})
+				r.CIDetail = f.show(r.CIDetail)
+			})
+		}
+	}
+}
