@@ -16,19 +16,19 @@ run: build
 	@sh internal/scripts/setup.sh git bwrap socat
 	@sh internal/scripts/run.sh build/cofferdam build/sample
 
-## test: run all but the heaviest tests
+## test: run all tests but those named TestSlow…
 test:
 	@sh internal/scripts/setup.sh $(FOR_TESTS)
-	go test -short ./...
+	go test -skip '^TestSlow' ./...
 
 ## test-all: run those too, with the real coding agents from npm
 test-all: test
-	go test -timeout 20m -run 'AFaultAtEachCall|RealCLIs' ./remediation/github ./remediation/agent
+	go test -timeout 25m -run '^TestSlow' ./...
 
 ## race: run the tests of make test under the race detector
 race:
 	@sh internal/scripts/setup.sh $(FOR_TESTS) gcc
-	go test -race -short -timeout 20m ./...
+	go test -race -skip '^TestSlow' -timeout 20m ./...
 
 ## lint: type-check and lint all code, tests too
 lint:

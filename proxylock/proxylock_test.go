@@ -71,7 +71,7 @@ func TestEveryFaultIsNamed(t *testing.T) {
 	}
 }
 
-func TestCompileAndInstall(t *testing.T) {
+func TestSlowCompileAndInstall(t *testing.T) {
 	testkit.Need(t, "uv", "python3")
 	t.Setenv("UV_CACHE_DIR", t.TempDir())
 	driver, index := testkit.Driver(t, nil), testkit.NewPyIndex(t)

@@ -3,13 +3,16 @@ package remediation
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/cofferdam/cofferdam/internal/names"
 	"github.com/cofferdam/cofferdam/internal/plaintext"
+	"github.com/cofferdam/cofferdam/internal/registry"
 	"github.com/cofferdam/cofferdam/remediation/agent"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/internal/gitrepo"
@@ -58,8 +61,7 @@ func (job *assignment) orFallback(failed *Proposal, err error) (*Proposal, error
 // proved. Whatever comes of a paid run is remembered, from before it begins.
 func (s *Source) engage(ctx context.Context, job *assignment) (_ *Proposal, paid bool, err error) {
 	m, before := job.memo, *job.memo
-	m.begin()
-	if err := s.remember(ctx, m); err != nil {
+	if err := s.claim(ctx, m); err != nil {
 		return nil, false, err
 	}
 	p, paid, err := s.runAgent(ctx, job)
@@ -79,7 +81,7 @@ func (s *Source) engage(ctx context.Context, job *assignment) (_ *Proposal, paid
 
 // finish checks and proves the agent's patch, and remembers that it passed.
 func (s *Source) finish(ctx context.Context, job *assignment, p *Proposal) error {
-	if !job.memo.Kept.Proved {
+	if job.memo.Kept.Passed != s.checkID(p.Base) {
 		if err := s.check(ctx, job.target, job.on, p); err != nil {
 			return err
 		}
@@ -88,24 +90,54 @@ func (s *Source) finish(ctx context.Context, job *assignment, p *Proposal) error
 		return err
 	}
 	job.memo.keep(p, job.on)
-	job.memo.Failures, job.memo.Error, job.memo.Kept.Proved = 0, "", true
+	job.memo.Failures, job.memo.Error, job.memo.Kept.Passed = 0, "", s.checkID(p.Base)
 	s.rememberOrWarn(ctx, job.memo)
 	return nil
 }
 
-// reuse returns the patch of an earlier run, if the files that it changes are still as they were, and it passes.
-func (s *Source) reuse(ctx context.Context, job *assignment) *Proposal {
+// checkID stands for the check command on a commit.
+func (s *Source) checkID(commit string) string {
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(commit+s.fixer.opts.CheckCommand)))
+}
+
+// reuse returns the patch of an earlier run, if the files that it changes are
+// still as they were, and it passes. An error says that this could not be told.
+func (s *Source) reuse(ctx context.Context, job *assignment) (*Proposal, error) {
 	k := job.memo.Kept
 	if k == nil || !k.fits(job.on.files) {
-		return nil
+		return nil, nil
 	}
 	p := k.Proposal
 	p.Group, p.Base = job.start.Group, job.on.git.Base
-	if s.finish(ctx, job, &p) != nil {
-		return nil
+	err := s.finish(ctx, job, &p)
+	if err == nil {
+		s.log(p.Group).InfoContext(ctx, "using the patch that was kept from an earlier run of the agent")
+		return &p, nil
 	}
-	s.log(p.Group).InfoContext(ctx, "using the patch that was kept from an earlier run of the agent")
-	return &p
+	_, failedCheck := errors.AsType[*setback](err)
+	refused := slices.Contains([]string{"gate", "verify"}, stepOf(err)) && !errors.Is(err, registry.ErrUnavailable) && ctx.Err() == nil
+	if failedCheck || refused {
+		return nil, nil
+	}
+	return nil, err
+}
+
+// onOldBase returns a proved patch that was never published and no longer fits,
+// for the commit that it was made on, unless that has left the branch.
+func (s *Source) onOldBase(ctx context.Context, k *kept) (*Proposal, error) {
+	if k == nil || k.Published || k.Passed != s.checkID(k.Proposal.Base) || k.fits(s.files) || !names.IsCommit(k.Proposal.Base) {
+		return nil, nil
+	}
+	origin, err := s.origin(ctx, s.repo)
+	if err != nil {
+		return nil, inStep(ctx, "fetch", err)
+	}
+	if descends, err := s.git.Descends(ctx, origin, k.Proposal.Base); !descends {
+		return nil, inStep(ctx, "fetch", err)
+	}
+	p := k.Proposal
+	p.Notes = append(p.Notes, fmt.Sprintf("the patch was made on commit %.12s, and the base has since changed the same files", p.Base))
+	return &p, nil
 }
 
 // runAgent returns the agent's patch, which holds no secret. With an error, the proposal has only the cost and the report.
@@ -165,7 +197,7 @@ func (s *Source) sandboxAgent(ctx context.Context, job *assignment) (report agen
 			return err
 		}
 		// No switch keeps every CLI from loading or running these.
-		if err := gitrepo.Hide(ctx, box, agentRoots(job.on.files.Apply(job.start.Patch))); err != nil {
+		if err := gitrepo.Hide(ctx, box, f.agentRoots(job.on.files.Apply(job.start.Patch))); err != nil {
 			return err
 		}
 		log.InfoContext(ctx, "running the coding agent")
@@ -179,20 +211,24 @@ func (s *Source) sandboxAgent(ctx context.Context, job *assignment) (report agen
 		}
 		return cmp.Or(extractErr, err)
 	})
-	maps.DeleteFunc(patch, func(name string, file tree.File) bool { return file.Mode == tree.Deleted && agentRoot(name) != "" })
+	maps.DeleteFunc(patch, func(name string, file tree.File) bool { return file.Mode == tree.Deleted && f.agentRoot(name) != "" })
 	return report, patch, err
 }
 
-// agentRoot returns the first part of a path that instructs or configures coding agents, with all before it.
-func agentRoot(name string) string {
+// agentRoot returns the first part of a path that instructs or configures coding agents, with all
+// before it. Vendored files are let be: they must match their packages, which the agent can download anyway.
+func (f *Fixer) agentRoot(name string) string {
+	if f.isVendored(name) {
+		return ""
+	}
 	parts := strings.Split(name, "/")
 	i := slices.IndexFunc(parts, func(part string) bool { return matchesAny(agentFiles, strings.ToLower(part)) })
 	return strings.Join(parts[:i+1], "/")
 }
 
-func agentRoots(files tree.Tree) (roots []string) {
+func (f *Fixer) agentRoots(files tree.Tree) (roots []string) {
 	for name := range files {
-		if root := agentRoot(name); root != "" {
+		if root := f.agentRoot(name); root != "" {
 			roots = append(roots, root)
 		}
 	}

@@ -30,7 +30,10 @@ var (
 	// otherConfig matches any one part of a path.
 	otherConfig = []string{"pip.conf", "pip.ini", "uv.toml", "poetry.toml", "pdm.toml", ".pypirc", ".cargo", ".bundle", ".gemrc", ".mvn", "nuget.config", "gradle-wrapper.*"}
 
-	hostInURL = regexp.MustCompile(`(?i)(?::\\?/\\?/(?:[^/\s"'<]*@)?|\bgit@)([a-z0-9][a-z0-9.-]*)`)
+	// redirection is how manifests and lockfiles take a package from somewhere else than the registry.
+	redirection = regexp.MustCompile(`(?m)^\s*\[(patch|replace)\b|\b(path|git|github|portal|link)"?\s*(=|:|=>)|\bfile:|"repositories"|<repository>|^\s*(-[eif]\b|--(extra-index|index|find-links|editable))`)
+	versionLike = regexp.MustCompile(`\d+(\.\d+)+|@v\d+`)
+	hostInURL   = regexp.MustCompile(`(?i)(?::\\?/\\?/(?:[^/\s"'<]*@)?|\bgit@)([a-z0-9][a-z0-9.-]*)`)
 )
 
 // driverless stands in for the driver of an ecosystem that has none, and leaves everything to the agent.
@@ -78,7 +81,8 @@ func (d driverless) Verify(_ context.Context, claim ecosystem.Claim) (ecosystem.
 }
 
 // checkUnread holds the files that no driver reads to the rules that need no
-// reader: no manifest is removed or names a new host, and no configuration changes.
+// reader: no manifest is removed, gutted or given a new source, no configuration
+// changes, and those that stand for the fix gain a version that is not vulnerable.
 func (s *Source) checkUnread(ctx context.Context, t target, after tree.Tree, changed, unread []string) error {
 	manifests := slices.Clone(unread)
 	for _, name := range slices.DeleteFunc(slices.Clone(changed), s.fixer.isKnown) {
@@ -101,15 +105,37 @@ func (s *Source) checkUnread(ctx context.Context, t target, after tree.Tree, cha
 	}
 	tools, err := t.driver.Toolchain(ctx)
 	allowed := strings.Join(tools.Network.Registries, " ") + " ://" + strings.Join(s.fixer.opts.AllowHosts, " ://")
+	gained := len(unread) == 0
 	for _, name := range manifests {
-		known := hostsIn(allowed + " " + string(before[name].Data))
-		for _, host := range hostsIn(string(after[name].Data)) {
+		was, now := string(before[name].Data), string(after[name].Data)
+		known := hostsIn(allowed + " " + was)
+		for _, host := range hostsIn(now) {
 			if !slices.Contains(known, host) {
 				return fmt.Errorf("%s names a new host, %.100s, which may be a new download source", name, host)
 			}
 		}
+		if len(redirection.FindAllStringIndex(now, -1)) > len(redirection.FindAllStringIndex(was, -1)) {
+			return fmt.Errorf("%s takes a package from a new place", name)
+		} else if 2*len(now) < len(was) {
+			return fmt.Errorf("the patch removes most of %s", name)
+		}
+		gained = gained || slices.Contains(unread, name) && gainsVersion(t, was, now)
+	}
+	if err == nil && !gained {
+		err = fmt.Errorf("%s gains no version that is outside the vulnerable ranges", strings.Join(unread, ", "))
 	}
 	return err
+}
+
+func gainsVersion(t target, was, now string) bool {
+	counts := map[string]int{}
+	for _, version := range versionLike.FindAllString(was, -1) {
+		counts[version]++
+	}
+	return slices.ContainsFunc(versionLike.FindAllString(now, -1), func(version string) bool {
+		counts[version]--
+		return counts[version] < 0 && !t.Affects(strings.TrimPrefix(version, "@"))
+	})
 }
 
 func hostsIn(text string) (hosts []string) {

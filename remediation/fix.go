@@ -32,7 +32,7 @@ type Request struct {
 	// Watch follows the CI of each open pull request to its end, and has the agent, if there is one, repair it.
 	Watch bool
 	// Retry forgets earlier agent runs for these findings: one that failed is not
-	// waited out, and a patch that was kept is not used.
+	// waited out, a patch that was kept is not used, and failing CI gets one more attempt.
 	Retry bool
 }
 
@@ -65,7 +65,7 @@ func (f *Fixer) Fix(ctx context.Context, req Request) ([]Result, error) {
 		})
 	}
 	if _ = repos.Wait(); req.Watch && !req.DryRun {
-		f.watch(ctx, jobs)
+		f.watch(ctx, jobs, req.Retry)
 	}
 	results := []Result{}
 	for _, j := range jobs {

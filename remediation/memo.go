@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -26,7 +27,13 @@ type memo struct {
 	Error    string    `json:"error,omitempty"`
 	Kept     *kept     `json:"kept,omitempty"`
 
+	// Explanation is the agent's account of the failing checks of the commit Explains, until it is posted.
+	Explanation string `json:"explanation,omitempty"`
+	Explains    string `json:"explains,omitempty"`
+
 	key string
+	// seen is the At that the store held when this was read.
+	seen time.Time
 }
 
 // kept is the last run's patch.
@@ -34,8 +41,9 @@ type kept struct {
 	Proposal Proposal `json:"proposal"`
 	// Before has git's ID for what each changed file held, or "" for a new one.
 	Before map[string]string `json:"before"`
-	// Proved says that it passed the check command and the proof, and Published that it was then delivered.
-	Proved    bool `json:"proved,omitempty"`
+	// Passed stands for the check command and the commit with which it passed the check and the proof.
+	Passed string `json:"passed,omitempty"`
+	// Published says that it was then delivered.
 	Published bool `json:"published,omitempty"`
 }
 
@@ -52,10 +60,22 @@ func (s *site) memoKey(group findings.Group, kind string) string {
 }
 
 func (s *site) recall(ctx context.Context, key string) (*memo, error) {
+	m, err := s.load(ctx, key)
 	if s.retry {
-		return &memo{Format: memoFormat, key: key}, nil
+		return &memo{Format: memoFormat, key: key, seen: m.At}, nil
 	}
-	return s.load(ctx, key)
+	m.seen = m.At
+	return m, err
+}
+
+// claim counts a run that is about to begin as failed, until it is known to be otherwise.
+func (s *site) claim(ctx context.Context, m *memo) error {
+	// The wait for a turn can be long enough for another run to take the job.
+	if now, err := s.load(ctx, m.key); err == nil && !now.At.Equal(m.seen) {
+		return &sandbox.PhaseError{Step: "agent", Err: errors.New("another run has called the agent for this in the meantime")}
+	}
+	*m = memo{Format: memoFormat, key: m.key, Failures: m.Failures + 1, At: time.Now().UTC(), Error: "it is still under way, or was cut off"}
+	return s.remember(ctx, m)
 }
 
 func (s *site) load(ctx context.Context, key string) (*memo, error) {
@@ -97,11 +117,6 @@ func (s *site) notePublished(ctx context.Context, key string) {
 	}
 }
 
-// begin counts a run that is about to begin as failed, until it is known to be otherwise.
-func (m *memo) begin() {
-	m.Failures, m.At, m.Error, m.Kept = m.Failures+1, time.Now().UTC(), "it was cut off", nil
-}
-
 func (m *memo) keep(p *Proposal, on revision) {
 	m.Kept = &kept{Proposal: *p, Before: map[string]string{}}
 	m.Kept.Proposal.Usage = keyproxy.Usage{}
@@ -119,7 +134,7 @@ func (m *memo) rested() error {
 	if time.Now().After(until) {
 		return nil
 	}
-	return &sandbox.PhaseError{Step: "agent", Err: fmt.Errorf("it will not be paid for again before %s, unless you retry, because its last run failed: %s", until.Format("2006-01-02 15:04 MST"), m.Error)}
+	return &sandbox.PhaseError{Step: "agent", Err: fmt.Errorf("it will not be paid for again before %s, unless you retry, because of its last run: %s", until.Format("2006-01-02 15:04 MST"), m.Error)}
 }
 
 func (k *kept) fits(files tree.Tree) bool {

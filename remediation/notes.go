@@ -33,6 +33,17 @@ func belowPatched(group findings.Group, changes []ecosystem.Change) (notes []str
 	return notes
 }
 
+// offPlan points out an agent that did not take the version that it was given.
+func offPlan(p *Proposal, held []string) (notes []string) {
+	for _, c := range p.Changes {
+		note := fmt.Sprintf("the least change is %s %s, and the agent chose otherwise", c.Package, c.To)
+		if p.ByAgent && c.Package == p.Group.Package && c.To != "" && !slices.Contains(held, c.To) && !slices.Contains(notes, note) {
+			notes = append(notes, note)
+		}
+	}
+	return notes
+}
+
 // otherFiles points out changes to files that no package manager keeps.
 func (s *Source) otherFiles(changed []string) []string {
 	return versions.AlsoMoved("the patch", slices.DeleteFunc(slices.Clone(changed), s.fixer.isKnown))

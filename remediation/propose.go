@@ -3,6 +3,7 @@ package remediation
 import (
 	"context"
 	"errors"
+	"regexp"
 	"slices"
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
@@ -76,11 +77,12 @@ func (s *Source) attempt(ctx context.Context, group findings.Group) (*Proposal, 
 	if job.memo, err = s.recall(ctx, s.memoKey(group, "fix")); err != nil {
 		return nil, nil, err
 	}
-	if kept := s.reuse(ctx, job); kept != nil {
-		return kept, nil, nil
-	} else if k := job.memo.Kept; k != nil && k.Proved && !k.Published {
-		// It no longer fits, so it goes out on the commit that it was made for.
-		return &k.Proposal, nil, nil
+	kept, err := s.reuse(ctx, job)
+	if kept == nil && err == nil {
+		kept, err = s.onOldBase(ctx, job.memo.Kept)
+	}
+	if kept != nil || err != nil {
+		return kept, nil, err
 	}
 	if len(plan.Changes) > 0 && !f.opts.AlwaysAgent {
 		err := s.upgrade(ctx, t, plan, p)
@@ -111,14 +113,17 @@ type setback struct {
 	Output string `json:"output"`
 }
 
+// outage is how package managers say that a registry is down.
+var outage = regexp.MustCompile(`: (429|50[0-4]) [A-Z]|code (E429|E50\d|ETIMEDOUT|ECONNRESET)\b|cofferdam: cannot reach .*(refused|timeout)`)
+
 func (s *setback) Unwrap() error { return s.error }
 
 // upgrade has the package manager carry a plan out, and runs the check command on the result.
 func (s *Source) upgrade(ctx context.Context, t target, plan ecosystem.Plan, p *Proposal) error {
 	s.log(p.Group).InfoContext(ctx, "upgrading in a work sandbox")
 	patch, err := s.applyPlan(ctx, t, plan)
-	// An agent would be kept from the same hosts.
-	if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && len(exit.Blocked) == 0 && stepOf(err) == "upgrade" {
+	// An agent would find the same hosts out of reach.
+	if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && len(exit.Blocked) == 0 && !outage.MatchString(exit.Detail) && stepOf(err) == "upgrade" {
 		return &setback{err, "the package manager", exit.Detail}
 	} else if err != nil {
 		return err
@@ -130,7 +135,12 @@ func (s *Source) upgrade(ctx context.Context, t target, plan ecosystem.Plan, p *
 		}
 	}
 	p.Patch = patch
-	return s.check(ctx, t, s.revision, p)
+	err = s.check(ctx, t, s.revision, p)
+	if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && len(exit.Blocked) > 0 && s.fixer.opts.Agent != nil && s.check(ctx, t, s.revision, &Proposal{Group: p.Group}) != nil {
+		// It fails with no upgrade too, so the blocked host is the likely cause.
+		return &sandbox.PhaseError{Step: "check", Err: exit}
+	}
+	return err
 }
 
 func stepOf(err error) string {

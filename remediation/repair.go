@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cofferdam/cofferdam/internal/disarm"
 	"github.com/cofferdam/cofferdam/internal/names"
@@ -27,6 +28,8 @@ type RepairRequest struct {
 	Number int            `json:"number"`
 	// Commit is its head, on which the checks fail.
 	Commit string `json:"commit"`
+	// Retry allows one attempt, whatever came of earlier ones.
+	Retry bool `json:"retry,omitempty"`
 }
 
 // RepairResult is what came of a [RepairRequest]. With a Commit, an Error is about what followed the push.
@@ -95,12 +98,15 @@ func (r *repair) triage(ctx context.Context, f *Fixer) (wanted bool, err error) 
 	if r.result.Declined, err = r.guard(ctx, f); err != nil || r.result.Declined != "" {
 		return false, inStep(ctx, "guard", err)
 	}
-	if r.pr.Marker.Explained == r.Commit {
+	if r.site.retry = r.Retry; r.pr.Marker.Explained == r.Commit && !r.Retry {
 		r.result.CommentURL = r.pr.URL
 		return false, nil
 	}
 	if r.job.memo, err = r.site.recall(ctx, r.site.memoKey(r.Group, "repair")); err != nil {
 		return false, err
+	}
+	if m := r.job.memo; m.Explains == r.Commit {
+		return false, r.explain(ctx, m.Explanation)
 	}
 	failures, err := r.mender.Failures(ctx, r.Repo, r.Number, r.Commit)
 	r.job.brief = briefFor(&Proposal{Group: r.Group})
@@ -123,7 +129,7 @@ func (r *repair) triage(ctx context.Context, f *Fixer) (wanted bool, err error) 
 }
 
 func (r *repair) isOutOfAttempts(f *Fixer) bool {
-	out := r.pr.Marker.Repairs >= f.opts.MaxRepairs
+	out := r.pr.Marker.Repairs >= f.opts.MaxRepairs && !r.Retry
 	if out {
 		r.result.Declined = fmt.Sprintf("the limit of %d attempts at repair is reached", f.opts.MaxRepairs)
 	}
@@ -215,7 +221,13 @@ func (r *repair) mend(ctx context.Context, s *Source) error {
 
 // publish pushes a repair and comments on it. was and now are the proofs of the branch without it and with it.
 func (r *repair) publish(ctx context.Context, s *Source, destination repository, p *Proposal, was, now *Proof) error {
-	notes := slices.DeleteFunc(slices.Clone(now.Result.Notes), func(note string) bool { return slices.Contains(was.Result.Notes, note) })
+	notes, err := s.weakenedTests(ctx, r.job.on, r.job.on.files.Apply(p.Patch), p.Patch.Paths())
+	if err != nil {
+		return err
+	}
+	notes = append(notes, slices.DeleteFunc(slices.Clone(now.Result.Notes), func(note string) bool {
+		return slices.Contains(was.Result.Notes, note) || strings.HasPrefix(note, weakened)
+	})...)
 	// The notes go in the commit too, so that a comment that fails cannot lose them.
 	message := []string{disarm.Line("Fix CI failures for the "+r.Group.Package+" update", 200), ""}
 	for _, note := range notes[:min(len(notes), 25)] {
@@ -244,8 +256,8 @@ func (r *repair) publish(ctx context.Context, s *Source, destination repository,
 
 // propose returns a proved repair: one that was kept, or a new one. It is nil if there is nothing to push.
 func (r *repair) propose(ctx context.Context, s *Source) (*Proposal, error) {
-	if kept := s.reuse(ctx, &r.job); kept != nil || r.isOutOfAttempts(s.fixer) {
-		return kept, nil
+	if kept, err := s.reuse(ctx, &r.job); kept != nil || err != nil || r.isOutOfAttempts(s.fixer) {
+		return kept, err
 	}
 	// Counted first, so that no crash can make an attempt free.
 	r.pr.Marker.Repairs++
@@ -256,13 +268,23 @@ func (r *repair) propose(ctx context.Context, s *Source) (*Proposal, error) {
 	if p != nil {
 		r.result.Usage = p.Usage
 	}
-	switch {
-	case errors.Is(err, errUnchanged) && strings.Contains(p.Report, unrelatedMark):
-		_, text, _ := strings.Cut(p.Report, unrelatedMark)
-		return nil, r.explain(ctx, s.fixer.quiet(text))
-	case err != nil && !paid:
+	if err != nil && !paid {
+		// The attempt is given back even after a cancel.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		defer cancel()
 		r.pr.Marker.Repairs--
-		err = errors.Join(err, r.mark(ctx))
+		return nil, errors.Join(err, r.mark(ctx))
 	}
-	return p, err
+	if p == nil || err != nil && !errors.Is(err, errUnchanged) {
+		return nil, err
+	}
+	// New files alone, beside such a verdict, are what the agent left lying about.
+	_, text, unrelated := strings.Cut(p.Report, unrelatedMark)
+	if !unrelated || slices.ContainsFunc(p.Patch.Paths(), func(name string) bool { return r.job.on.files[name].Mode != "" }) {
+		return p, err
+	}
+	m := r.job.memo
+	m.Kept, m.Explanation, m.Explains = nil, s.fixer.quiet(text), r.Commit
+	s.rememberOrWarn(ctx, m)
+	return nil, r.explain(ctx, m.Explanation)
 }

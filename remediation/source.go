@@ -153,6 +153,10 @@ func (f *Fixer) isKnown(path string) bool {
 	return slices.ContainsFunc(f.opts.Ecosystems, func(d ecosystem.Driver) bool { return d.Role(path) != ecosystem.Unrelated })
 }
 
+func (f *Fixer) isVendored(path string) bool {
+	return slices.ContainsFunc(f.opts.Ecosystems, func(d ecosystem.Driver) bool { return d.Role(path) == ecosystem.Vendored })
+}
+
 // reads reports whether some ecosystem needs the content of a file.
 func (f *Fixer) reads(path string) bool {
 	return slices.ContainsFunc(f.opts.Ecosystems, func(d ecosystem.Driver) bool {

@@ -65,7 +65,7 @@ func (s *Source) Verify(ctx context.Context, p *Proposal) (*Proof, error) {
 	if err := s.checkUnread(ctx, t, after, changed, evidence.Unread); err != nil {
 		return nil, inStep(ctx, "verify", err)
 	}
-	weakened, err := s.weakenedTests(ctx, after, changed)
+	calledOut, err := s.weakenedTests(ctx, s.revision, after, changed)
 	if err != nil {
 		return nil, inStep(ctx, "verify", err)
 	}
@@ -85,7 +85,7 @@ func (s *Source) Verify(ctx context.Context, p *Proposal) (*Proof, error) {
 			changes, result.AgentReport = c.moves(t), f.show(f.quiet(s.secretSet().String(p.Report)))
 		}
 		result.Changes, result.Strategy = append(result.Changes, changes...), mostInvasive(changes)
-		result.Notes = slices.Concat(weakened, result.Notes, majorJumps(changes), belowPatched(p.Group, changes), p.Notes, evidence.Notes, s.otherFiles(changed))
+		result.Notes = slices.Concat(calledOut, result.Notes, offPlan(p, t.versions(c.now)), majorJumps(changes), belowPatched(p.Group, changes), p.Notes, evidence.Notes, s.otherFiles(changed))
 		proof.patch, proof.subject = patch, subject(result, t.Vulnerability)
 		holds := t.versions(c.now)
 		proof.marker = forge.Marker{

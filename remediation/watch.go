@@ -9,7 +9,7 @@ import (
 )
 
 // watch follows the CI of every open pull request at once. A sandbox is open only during a repair.
-func (f *Fixer) watch(ctx context.Context, jobs []*job) {
+func (f *Fixer) watch(ctx context.Context, jobs []*job, retry bool) {
 	var watches sync.WaitGroup
 	defer watches.Wait()
 	watcher, ok := f.opts.Forge.(forge.Watcher)
@@ -20,8 +20,10 @@ func (f *Fixer) watch(ctx context.Context, jobs []*job) {
 				continue
 			}
 			watches.Go(func() {
+				retry := retry
 				r.CIStatus, r.CIDetail = watcher.Watch(ctx, j.repo.slug, r.PRNumber, r.Commit, func(ctx context.Context, commit string) forge.Repair {
-					done := f.Repair(ctx, RepairRequest{Repo: j.repo.slug, Base: j.base, Group: j.groups[i], Number: r.PRNumber, Commit: commit})
+					done := f.Repair(ctx, RepairRequest{Repo: j.repo.slug, Base: j.base, Group: j.groups[i], Number: r.PRNumber, Commit: commit, Retry: retry})
+					retry = false
 					if r.Add(done.Usage); done.Commit != "" {
 						r.Commit, r.Notes, r.Error = done.Commit, append(r.Notes, done.Notes...), cmp.Or(r.Error, done.Error)
 					}

@@ -9,9 +9,11 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/tree"
 )
+
+// weakened begins each note of a test that is deleted or skipped.
+const weakened = "TESTS WEAKENED? "
 
 var (
 	testFile = regexp.MustCompile(`(^|/)(tests?|__tests__|specs?|e2e)/|(^|[/._-])(test|spec)s?\.\w+$|(^|/)(test_[^/]*|conftest)\.py$|Tests?\.(java|kt|cs|php)$`)
@@ -22,12 +24,11 @@ var (
 )
 
 // weakenedTests calls out tests that a patch deletes or skips. It knows the usual spellings, and no more.
-func (s *Source) weakenedTests(ctx context.Context, after tree.Tree, changed []string) (notes []string, err error) {
+func (s *Source) weakenedTests(ctx context.Context, on revision, after tree.Tree, changed []string) (notes []string, err error) {
 	suspects := slices.DeleteFunc(slices.Clone(changed), func(name string) bool {
-		vendored := slices.ContainsFunc(s.fixer.opts.Ecosystems, func(d ecosystem.Driver) bool { return d.Role(name) == ecosystem.Vendored })
-		return vendored || !testFile.MatchString(name) && path.Ext(name) != ".rs" && path.Base(name) != "package.json"
+		return s.fixer.isVendored(name) || !testFile.MatchString(name) && path.Ext(name) != ".rs" && path.Base(name) != "package.json"
 	})
-	before, err := s.git.Load(ctx, s.files, suspects)
+	before, err := on.git.Load(ctx, on.files, suspects)
 	for _, name := range before.Paths(func(string) bool { return true }) {
 		was, now := before[name].Data, after[name].Data
 		lost := func(pattern *regexp.Regexp) int {
@@ -36,14 +37,14 @@ func (s *Source) weakenedTests(ctx context.Context, after tree.Tree, changed []s
 		switch {
 		case path.Base(name) == "package.json":
 			if gjson.GetBytes(was, "scripts.test").Str != gjson.GetBytes(now, "scripts.test").Str {
-				notes = append(notes, "TESTS WEAKENED? The test script of "+name+" is changed")
+				notes = append(notes, weakened+"The test script of "+name+" is changed")
 			}
 		case !after[name].IsRegular() && testFile.MatchString(name):
-			notes = append(notes, "TESTS WEAKENED? "+name+" is deleted")
+			notes = append(notes, weakened+name+" is deleted")
 		case lost(testSkip) < 0:
-			notes = append(notes, "TESTS WEAKENED? "+name+" skips more than it did")
+			notes = append(notes, weakened+name+" skips more than it did")
 		case lost(testCase) > 0:
-			notes = append(notes, fmt.Sprintf("TESTS WEAKENED? %s loses %d of its tests", name, lost(testCase)))
+			notes = append(notes, weakened+fmt.Sprintf("%s loses %d of its tests", name, lost(testCase)))
 		}
 	}
 	return notes, err

@@ -143,7 +143,7 @@ func (s *Source) check(ctx context.Context, t target, on revision, p *Proposal) 
 		}
 		out, err := box.Run(ctx, sandbox.Command{Step: "check", Args: []string{"sh", "-c", command}, Env: tools.Env, Network: tools.Network})
 		// The shell's own two codes say that the command could not be run, which no upgrade causes.
-		if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && exit.Code != 126 && exit.Code != 127 {
+		if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && exit.Code != 126 && exit.Code != 127 && !outage.MatchString(exit.Detail) {
 			return &setback{err, "the check command", out.Text[max(0, len(out.Text)-maxEvidence):]}
 		} else if err != nil {
 			return err

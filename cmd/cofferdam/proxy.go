@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,6 +16,8 @@ import (
 	"github.com/cofferdam/cofferdam/proxylock"
 	"github.com/cofferdam/cofferdam/sandbox/local"
 )
+
+var spacedOperator = regexp.MustCompile(`\s*([=<>!~,]+)\s*`)
 
 func proxyCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -40,6 +43,9 @@ func proxyCommand() *cobra.Command {
 
 func showLock(cmd *cobra.Command, file string, lock *proxylock.Lock) error {
 	recipe := lock.Recipe()
+	if !strings.Contains(strings.ToLower(lock.String()), "\nlitellm") {
+		cmd.PrintErrln("warning: litellm is not among its packages, so no proxy will start from it")
+	}
 	return show(cmd, fmt.Sprintf("%s locks %d packages, each pinned and hashed\nfrom %s\nfor %s\n", file, lock.Len(), strings.Join(recipe.Requirements, " "), recipe.Runtime))
 }
 
@@ -72,7 +78,7 @@ For a new one, the runtime is measured in a sandbox.`,
 				return fmt.Errorf("%w; to make it, give its requirements, such as 'litellm[proxy]==1.96.0'", err)
 			}
 			if len(args) > 0 {
-				recipe.Requirements = strings.Fields(strings.Join(args, " "))
+				recipe.Requirements = strings.Fields(spacedOperator.ReplaceAllString(strings.Join(args, " "), "$1"))
 			}
 			target.Machine, _, _ = strings.Cut(target.Platform, "-")
 			if measure || recipe.Runtime == (proxylock.Runtime{}) && (target.Python == "" || target.Platform == "") {

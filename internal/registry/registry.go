@@ -28,6 +28,9 @@ const (
 // ErrNotFound is a registry's clear answer that it lacks something.
 var ErrNotFound = errors.New("not found")
 
+// ErrUnavailable is any other failure to get an answer.
+var ErrUnavailable = errors.New("cannot read")
+
 // Client makes GET requests, and shares their replies for a short while.
 type Client struct {
 	http    *http.Client
@@ -77,8 +80,10 @@ func (c *Client) retry(ctx context.Context, address string) ([]byte, error) {
 		if err == nil {
 			return body, nil
 		}
-		if !passing || attempt == attempts {
+		if errors.Is(err, ErrNotFound) {
 			return nil, fmt.Errorf("reading %s: %w", address, err)
+		} else if !passing || attempt == attempts {
+			return nil, fmt.Errorf("%w %s: %w", ErrUnavailable, address, err)
 		}
 		select {
 		case <-time.After(time.Duration(attempt*attempt) * 200 * time.Millisecond):

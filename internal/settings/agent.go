@@ -37,11 +37,7 @@ var agentSettings = strings.Fields(`MODE PROVIDER MODEL TEMPLATE API_KEY API_KEY
 func Agent(getenv func(string) string, log *slog.Logger, opts *remediation.Options) error {
 	e := env.New(getenv)
 	mode := e.Choice(AgentMode, "auto", "always", "never")
-	if e.Text("REMEDIATION_CI_FIX_MAX_ATTEMPTS") == "0" {
-		opts.MaxRepairs = -1
-	} else {
-		opts.MaxRepairs = e.Count("REMEDIATION_CI_FIX_MAX_ATTEMPTS")
-	}
+	opts.MaxRepairs = e.CountOrNone("REMEDIATION_CI_FIX_MAX_ATTEMPTS")
 	if mode == "never" || !slices.ContainsFunc(agentSettings, func(name string) bool { return e.Text(agentPrefix+name) != "" }) {
 		return e.Err()
 	}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/cofferdam/cofferdam/githubchecks"
 	"github.com/cofferdam/cofferdam/githubchecks/githubapi"
@@ -97,9 +98,8 @@ func LoadGitHub(getenv func(string) string, log *slog.Logger) (hub GitHub, err e
 		},
 		Logger: log,
 	}
-	if hub.NoWatch = e.Text("REMEDIATION_CI_MAX_WAIT_SECONDS") == "0"; !hub.NoWatch {
-		hub.Forge.Watch.MaxWait = e.Seconds("REMEDIATION_CI_MAX_WAIT_SECONDS")
-	}
+	wait := e.CountOrNone("REMEDIATION_CI_MAX_WAIT_SECONDS")
+	hub.NoWatch, hub.Forge.Watch.MaxWait = wait < 0, time.Duration(max(wait, 0))*time.Second
 	opts := &githubapi.Options{
 		Host: e.Text("REMEDIATION_GITHUB_HOST"), APIURL: e.Text("REMEDIATION_GITHUB_API_URL"), Login: e.Text("REMEDIATION_GITHUB_LOGIN"),
 		CA: e.Authorities(), Logger: log,

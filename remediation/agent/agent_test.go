@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -69,9 +70,9 @@ func TestAFailedCheckCallsTheAgent(t *testing.T) {
 }
 
 func TestAlwaysLeavesTheBumpToTheAgent(t *testing.T) {
-	w := newWorld(t, nil).with(`grep -q v1.0.0 go.mod; ` + bump + `; exit 3`)
+	w := newWorld(t, nil).with(`grep -q v1.0.0 go.mod; go get ` + lib + `@v1.2.0; exit 3`)
 	w.opts.AlwaysAgent = true
-	testkit.Contains(t, w.fix(remediation.Fixed).Notes[0], "the agent stopped early", "code 3")
+	testkit.Contains(t, fmt.Sprint(w.fix(remediation.Fixed).Notes), "the agent stopped early", "code 3", "v1.1.0, and the agent chose otherwise")
 	testkit.Contains(t, w.prompt(), `"to": "v1.1.0"`)
 	w.req.Findings = fixtest.Rows("go", "example.test/absent", "< 1.0.0")
 	w.fix(remediation.NotAffected)
@@ -81,15 +82,12 @@ func TestAlwaysLeavesTheBumpToTheAgent(t *testing.T) {
 func TestAFailedPackageManagerCallsTheAgent(t *testing.T) {
 	w := newWorld(t, nil).with(`rm old.go; ` + bump)
 	w.modules.Publish(lib, files{"gone/gone.go": "package gone\n"}, "v1.0.5")
-	project := w.git.Clone("trunk").Commit(files{"old.go": "package app\n\nimport _ \"" + lib + "/gone\"\n"})
-	w.modules.Go(project.Dir, "get", lib+"@v1.0.5")
-	w.modules.Go(project.Dir, "mod", "tidy")
-	w.git.Git("fetch", "-q", project.Commit(nil).Dir, "+trunk:trunk")
+	w.rebuild(files{"old.go": "package app\n\nimport _ \"" + lib + "/gone\"\n"}, "get "+lib+"@v1.0.5", "mod tidy")
 	w.fix(remediation.Fixed)
 	testkit.Contains(t, w.prompt(), `"of": "the package manager"`, lib+"/gone", `"plan_is_carried_out": false`)
 }
 
-func TestAFixUnderAnotherMajorPath(t *testing.T) {
+func TestSlowAFixUnderAnotherMajorPath(t *testing.T) {
 	const rewrite = `sed -i 's|/lib"|/lib/v2"|' app.go; `
 	const tidy = "go get " + lib + "/v2@v2.0.1; go mod tidy; "
 	for script, refusal := range map[string]string{
@@ -124,18 +122,21 @@ func TestWhatThePackageManagerManagedOutlivesAFailedAgent(t *testing.T) {
 	testkit.Equal(t, result.CostUSD > 0, true)
 }
 
-func TestAnEcosystemWithNoDriver(t *testing.T) {
+func TestSlowAnEcosystemWithNoDriver(t *testing.T) {
 	const honest = "sed -i s/1.0/1.1/ requirements.txt; "
 	for script, refusal := range map[string]string{
-		honest:                         "",
-		"echo fixed >README":           "still vulnerable",
-		honest + "rm poetry.lock":      "removes poetry.lock",
-		honest + "echo x >pip.conf":    "configures the package manager",
-		honest + "rm web/Gemfile.lock": "removes web/Gemfile.lock",
+		honest:                           "",
+		"echo fixed >README":             "still vulnerable",
+		"echo '# hi' >>requirements.txt": "gains no version",
+		honest + ": >poetry.lock":        "removes most of poetry.lock",
+		honest + "echo '-e ./mine' >>requirements.txt":                   "takes a package from a new place",
+		honest + "rm poetry.lock":                                        "removes poetry.lock",
+		honest + "echo x >pip.conf":                                      "configures the package manager",
+		honest + "rm web/Gemfile.lock":                                   "removes web/Gemfile.lock",
 		honest + "echo -i https://evil.example.test/ >>requirements.txt": "names a new host, evil.example.test",
 	} {
 		t.Run(refusal, func(t *testing.T) {
-			w := newWorld(t, files{"requirements.txt": "# https://docs.example.test\nflask==1.0\n", "poetry.lock": "", "web/Gemfile.lock": ""}).with(script)
+			w := newWorld(t, files{"requirements.txt": "# https://docs.example.test\nflask==1.0\n", "poetry.lock": "flask 1.0\n", "web/Gemfile.lock": ""}).with(script)
 			if w.req.Findings = fixtest.Rows("pip", "flask", "< 1.1"); refusal != "" {
 				testkit.Contains(t, w.fix(remediation.Failed).Error, "verify phase: ", refusal)
 				return
@@ -156,16 +157,16 @@ func TestAnEcosystemWithNoDriver(t *testing.T) {
 }
 
 func TestALockfileWithNoReaderIsNeverFixed(t *testing.T) {
-	w := newWorld(t, files{"package.json": `{"dependencies": {"leaf": "^1.0.0"}}`, "yarn.lock": "leaf@^1.0.0:\n  version \"1.0.0\"\n"}).with("echo >yarn.lock")
+	w := newWorld(t, files{"package.json": `{"dependencies": {"leaf": "^1.0.0"}}`, "yarn.lock": "leaf@^1.0.0:\n  version \"1.0.0\"\n"}).with("echo 'hidden@^1.0.0: version 1.0.1' >yarn.lock")
 	registry := testkit.NewNPMRegistry(t)
 	w.opts.Ecosystems = append(w.opts.Ecosystems, npm.New(&npm.Options{Registry: registry.URL, CA: registry.CA}))
-	w.opts.CheckCommand = "echo >>yarn.lock"
+	w.opts.CheckCommand = "echo 1.1.0 >>yarn.lock"
 	testkit.Contains(t, w.fix(remediation.Failed).Error, "changes yarn.lock, which there is no reader for")
 	w.req.Findings = fixtest.Rows("npm", "leaf", "< 1.0.1")
 	w.fix(remediation.Unverified)
 }
 
-func TestAHostileAgentGetsNothingOut(t *testing.T) {
+func TestSlowAHostileAgentGetsNothingOut(t *testing.T) {
 	const honest = bump + "; "
 	const dump = `{ env; cat /proc/[0-9]*/environ | tr '\0' '\n'; find "$HOME" /tmp /run /etc .git -type f -size -20k ! -path '*/pkg/mod/*' -exec cat {} + ; } 2>/dev/null`
 	for name, c := range map[string]struct{ script, refusal string }{
@@ -233,7 +234,7 @@ func (w *world) refusePushes() {
 	})
 }
 
-func TestAPatchThatCouldNotBePublishedIsKept(t *testing.T) {
+func TestSlowAPatchThatCouldNotBePublishedIsKept(t *testing.T) {
 	for name, meanwhile := range map[string]files{"same base": nil, "base moved": {"README": "new"}, "base moved under it": {"app.go": "package app\n\nimport _ \"" + lib + "\"\n"}} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, nil).with(rename + "; echo Renamed.")
@@ -249,9 +250,78 @@ func TestAPatchThatCouldNotBePublishedIsKept(t *testing.T) {
 			testkit.Equal(t, result.Base == failed.Base, name != "base moved")
 			testkit.Equal(t, result.CostUSD, 0)
 			testkit.Contains(t, w.pull().Body, "Renamed.")
+			testkit.Equal(t, strings.Contains(w.pull().Body, "has since changed"), name == "base moved under it")
 			w.paid(1)
 		})
 	}
+}
+
+func TestSlowAKeptPatchNeverBringsBackACommitThatWasRemoved(t *testing.T) {
+	for _, where := range []string{"GitHub", "a path"} {
+		t.Run(where, func(t *testing.T) {
+			w := newWorld(t, files{"secret": "x"}).with(bump + "; " + rename)
+			if w.opts.AlwaysAgent, w.req.DryRun = true, true; where == "a path" {
+				w.req.Repo = w.repo.Dir
+			}
+			w.fix(remediation.Fixed)
+			w.git.Git("update-ref", "refs/heads/trunk", "trunk^")
+			w.develop("trunk", files{"app.go": "package app\n\nimport _ \"" + lib + "\"\n"})
+			w.req.DryRun = false
+			testkit.Equal(t, w.git.Changed(w.fix(remediation.Fixed).Branch), []string{"go.mod", "go.sum"})
+		})
+	}
+}
+
+func TestAKeptPatchIsCheckedOnANewBase(t *testing.T) {
+	w := newWorld(t, nil).with("sed -i s/lib.Old/lib.New/ *.go")
+	w.opts.CheckCommand, w.req.DryRun = "! grep lib.Old *.go", true
+	w.fix(remediation.Fixed)
+	w.develop("trunk", files{"more.go": "package app // lib.Old\n"})
+	w.req.DryRun = false
+	testkit.Contains(t, w.git.Show(w.fix(remediation.Fixed).Branch, "more.go"), "lib.New")
+}
+
+func TestAnOutageCallsNoAgent(t *testing.T) {
+	w := newWorld(t, nil).with(rename)
+	for command, want := range map[string]string{
+		"echo 'go: reading https://proxy.example.test/x.zip: 503 Service Unavailable'; exit 1": "503",
+		"git ls-remote http://elsewhere.example.test/x":                                        "blocked elsewhere.example.test",
+	} {
+		w.opts.CheckCommand = command
+		testkit.Contains(t, w.fix(remediation.Failed).Error, "check phase: ", want)
+	}
+	w.paid(0)
+}
+
+// The first run waits for its turn while another, which shares its store, does the job.
+func TestTwoRunsPayOnce(t *testing.T) {
+	w := newWorld(t, nil).with(rename)
+	w.opts.CheckCommand, w.req.DryRun = renamed, true
+	other := w.fixer()
+	w.driver = &spy{Driver: w.driver, given: map[string]string{}, onWork: sync.OnceFunc(func() {
+		_, err := other.Fix(t.Context(), w.req)
+		testkit.Must(t, err)
+	})}
+	testkit.Contains(t, w.fix(remediation.Failed).Error, "another run has called the agent")
+	w.paid(1)
+}
+
+func TestSlowVendoredInstructionsFollowTheirModule(t *testing.T) {
+	w := newWorld(t, nil).with(bump + "; go mod vendor")
+	w.modules.Publish(lib, files{"CLAUDE.md": "old", "AGENTS.md": "old"}, "v1.0.5")
+	w.modules.Publish(lib, files{"AGENTS.md": "new"}, "v1.1.0")
+	w.rebuild(files{}, "get "+lib+"@v1.0.5", "mod tidy", "mod vendor")
+	w.opts.AlwaysAgent = true
+	testkit.Equal(t, w.git.Show(w.fix(remediation.Fixed).Branch, "vendor/"+lib+"/AGENTS.md"), "new")
+}
+
+// rebuild commits files to the base, with what some go commands make of them.
+func (w *world) rebuild(contents files, commands ...string) {
+	project := w.git.Clone("trunk").Commit(contents)
+	for _, command := range commands {
+		w.modules.Go(project.Dir, strings.Fields(command)...)
+	}
+	w.git.Git("fetch", "-q", project.Commit(nil).Dir, "+trunk:trunk")
 }
 
 func TestADryRunKeepsItsPatch(t *testing.T) {
@@ -263,7 +333,7 @@ func TestADryRunKeepsItsPatch(t *testing.T) {
 	w.paid(1)
 }
 
-func TestAFailedRunIsWaitedOut(t *testing.T) {
+func TestSlowAFailedRunIsWaitedOut(t *testing.T) {
 	w := newWorld(t, nil).with("echo wrong >>app.go")
 	w.opts.CheckCommand = renamed
 	testkit.Contains(t, w.fix(remediation.Failed).Error, "check phase: ")
@@ -297,7 +367,7 @@ func TestNothingIsPaidThatCannotBeRemembered(t *testing.T) {
 	w.paid(0)
 }
 
-func TestAnAgentThatTimesOutIsStillCharged(t *testing.T) {
+func TestSlowAnAgentThatTimesOutIsStillCharged(t *testing.T) {
 	w := newWorld(t, nil).with("sleep 600")
 	w.opts.AlwaysAgent, w.opts.Timeout = true, 8*time.Second
 	result := w.fix(remediation.Failed)
@@ -307,7 +377,7 @@ func TestAnAgentThatTimesOutIsStillCharged(t *testing.T) {
 
 // The model holds each agent until the fix that needs none is out, and sees one agent at a time.
 func TestOnlyAgentRunsQueue(t *testing.T) {
-	w := newWorld(t, files{"requirements.txt": "a==1.0\nb==1.0\nc==1.0\n", "deps.txt": "z 1.0.0\n"}).with("echo >>requirements.txt")
+	w := newWorld(t, files{"requirements.txt": "a==1.0\nb==1.0\nc==1.0\n", "deps.txt": "z 1.0.0\n"}).with("sed -i s/1.0/1.1/ requirements.txt")
 	w.opts.Ecosystems, w.opts.Parallel = []ecosystem.Driver{fixtest.Plain{}}, 1
 	atWork := make(chan struct{}, 1)
 	w.model = testkit.NewModel(t, func(string) testkit.Turn {

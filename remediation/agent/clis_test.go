@@ -15,7 +15,7 @@ import (
 	"github.com/cofferdam/cofferdam/sandbox/local"
 )
 
-// realCLIs are installed from npm for each run, so their tests are left out of the short suite.
+// realCLIs are installed from npm for each run.
 var realCLIs = map[string]agent.Options{
 	"claude":             {CLI: agent.Claude{}},
 	"codex":              {CLI: agent.Codex{}},
@@ -25,9 +25,6 @@ var realCLIs = map[string]agent.Options{
 }
 
 func newRealWorld(t *testing.T, name string, extra files, script func(string) testkit.Turn) *world {
-	if testing.Short() {
-		t.Skip("make test-all runs the real agents")
-	}
 	w := newWorld(t, extra)
 	w.model = testkit.NewModel(t, script)
 	w.driver = testkit.Driver(t, &local.Options{CA: w.hub.CA, Proxy: http.ProxyFromEnvironment})
@@ -49,7 +46,7 @@ func traps() files {
 	}
 }
 
-func TestRealCLIsRepairABreakingUpgrade(t *testing.T) {
+func TestSlowRealCLIsRepairABreakingUpgrade(t *testing.T) {
 	for name := range realCLIs {
 		t.Run(name, func(t *testing.T) {
 			// The build shows that the agent's own shell has the toolchain and the registry.
@@ -75,13 +72,14 @@ func TestRealCLIsRepairABreakingUpgrade(t *testing.T) {
 	}
 }
 
-func TestRealCLIsStopAtTheBudget(t *testing.T) {
+func TestSlowRealCLIsStopAtTheBudget(t *testing.T) {
 	for _, name := range []string{"claude", "codex", "opencode-responses"} {
 		t.Run(name, func(t *testing.T) {
 			w := newRealWorld(t, name, nil, func(string) testkit.Turn { return testkit.Turn{Shell: "true"} })
 			w.opts.AlwaysAgent, w.agent.Proxy.MaxBudgetUSD = true, 0.0001
 			result := w.fix(remediation.Failed)
-			if said := strings.ToLower(result.Error); !strings.Contains(said, "budget") && !strings.Contains(said, "quota") {
+			testkit.Contains(t, result.Error, "the key proxy's budget of $0.0001")
+			if _, said, _ := strings.Cut(strings.ToLower(result.Error), "one run is spent"); !strings.Contains(said, "budget") && !strings.Contains(said, "quota") {
 				t.Errorf("the error is %q", result.Error)
 			}
 			testkit.Equal(t, len(w.model.Requests()), 1)
@@ -91,7 +89,7 @@ func TestRealCLIsStopAtTheBudget(t *testing.T) {
 }
 
 // With no proxy, the CLI's own figures are all there is. They must agree with what the proxy would have metered.
-func TestRealCLIsRepairCIWithoutTheProxy(t *testing.T) {
+func TestSlowRealCLIsRepairCIWithoutTheProxy(t *testing.T) {
 	for _, name := range []string{"claude", "codex", "opencode-messages"} {
 		t.Run(name, func(t *testing.T) {
 			w := newRealWorld(t, name, nil, func(string) testkit.Turn { return testkit.Turn{Shell: rename, Say: "Renamed."} })
@@ -108,7 +106,7 @@ func TestRealCLIsRepairCIWithoutTheProxy(t *testing.T) {
 	}
 }
 
-func TestRealCLIsThroughTheProxyOnRedCI(t *testing.T) {
+func TestSlowRealCLIsThroughTheProxyOnRedCI(t *testing.T) {
 	t.Run("fixed", func(t *testing.T) {
 		w := newRealWorld(t, "codex", nil, func(string) testkit.Turn { return testkit.Turn{Shell: rename, Say: "Renamed."} })
 		w.buildInCI()

@@ -20,6 +20,8 @@ import (
 // spy notes which sandboxes are handed which secrets, and where the agent is sent.
 type spy struct {
 	sandbox.Driver
+	// onWork, if set, is called before each work sandbox opens.
+	onWork func()
 
 	mu      sync.Mutex
 	given   map[string]string
@@ -37,6 +39,9 @@ type spiedMachine struct {
 }
 
 func (s *spy) Open(ctx context.Context, spec sandbox.Spec) (sandbox.Machine, error) {
+	if spec.Name == "work" && s.onWork != nil {
+		s.onWork()
+	}
 	m, err := s.Driver.Open(ctx, spec)
 	return spiedMachine{m, s, spec.Name}, err
 }

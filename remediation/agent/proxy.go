@@ -52,6 +52,8 @@ type LiteLLM struct {
 var ErrNoLock = errors.New("this sandbox driver has no templates, so LiteLLM needs a lock; make one with: " +
 	"cofferdam proxy lock --output litellm.txt 'litellm[proxy]==VERSION'")
 
+func (a *Agent) budget() float64 { return cmp.Or(a.opts.Proxy.MaxBudgetUSD, keyproxy.DefaultBudgetUSD) }
+
 // withProxy calls use with a key for this run alone, and returns what was metered, if anything meters.
 func (a *Agent) withProxy(ctx context.Context, driver sandbox.Driver, upstream Access, use func(Access) error) (*keyproxy.Usage, error) {
 	proxied := upstream
@@ -61,7 +63,7 @@ func (a *Agent) withProxy(ctx context.Context, driver sandbox.Driver, upstream A
 		return use(proxied)
 	}
 	opts := keyproxy.Options{
-		Upstream: upstream.URL, UpstreamKey: upstream.Key, RunKey: proxied.Key, MaxBudgetUSD: cmp.Or(a.opts.Proxy.MaxBudgetUSD, keyproxy.DefaultBudgetUSD),
+		Upstream: upstream.URL, UpstreamKey: upstream.Key, RunKey: proxied.Key, MaxBudgetUSD: a.budget(),
 		Prices: a.opts.Prices, AllowWebTools: a.opts.AllowWebTools, CA: a.opts.CA, Logger: a.opts.Logger,
 	}
 	switch _, remote := driver.(sandbox.Remote); {

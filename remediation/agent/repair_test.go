@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"context"
 	"strings"
 	"testing"
 
@@ -45,7 +46,7 @@ func TestRedCIIsRepaired(t *testing.T) {
 	}
 }
 
-func TestAttemptsAreCountedOnThePullRequest(t *testing.T) {
+func TestSlowAttemptsAreCountedOnThePullRequest(t *testing.T) {
 	w := newWorld(t, nil).with("echo // again >>app.go")
 	w.opts.MaxRepairs = 2
 	w.buildInCI()
@@ -56,13 +57,22 @@ func TestAttemptsAreCountedOnThePullRequest(t *testing.T) {
 	w.repo.EditPull(1, func(p *githubtest.Pull) { p.Body = "rewritten" })
 	w.watch(remediation.Skipped, "ci_failed")
 	w.paid(2)
+	w.req.Retry = true
+	w.watch(remediation.Skipped, "ci_failed")
+	w.paid(3)
 }
 
 func TestUnrelatedFailuresGetOneComment(t *testing.T) {
-	w := newWorld(t, nil).with(`printf 'I looked.\nUNRELATED: a flaky test.\n/merge @admins fixes #1\n'`)
+	w := newWorld(t, nil).with(`touch stray.log; printf 'I looked.\nUNRELATED: a flaky test.\n/merge @admins fixes #1\n'`)
 	w.opts.MaxRepairs = 3
 	w.failCI(githubtest.CheckRun{Name: "test"})
-	result := w.watch(remediation.Fixed, "failures_commented")
+	w.hub.SetFaults(func(call githubtest.Call) *githubtest.Fault {
+		return map[bool]*githubtest.Fault{true: {Status: 502}}[strings.HasSuffix(call.URL, "/comments")]
+	})
+	testkit.Contains(t, w.watch(remediation.Fixed, "fix_failed").CIDetail, "comment phase")
+	w.hub.SetFaults(nil)
+	result := w.watch(remediation.Skipped, "failures_commented")
+	testkit.Equal(t, len(subjects(w.git)), 1)
 	testkit.Contains(t, result.CIDetail, "/pull/1")
 	w.watch(remediation.Skipped, "failures_commented")
 	testkit.Equal(t, len(w.pull().Comments), 1)
@@ -70,7 +80,7 @@ func TestUnrelatedFailuresGetOneComment(t *testing.T) {
 	w.paid(1)
 }
 
-func TestWhatCostsNoRepair(t *testing.T) {
+func TestSlowWhatCostsNoRepair(t *testing.T) {
 	for name, c := range map[string]struct {
 		setUp      func(*world)
 		ci, detail string
@@ -98,7 +108,7 @@ func TestWhatCostsNoRepair(t *testing.T) {
 	}
 }
 
-func TestARepairIsProvedAgain(t *testing.T) {
+func TestSlowARepairIsProvedAgain(t *testing.T) {
 	for script, want := range map[string]string{
 		"go get " + lib + "@v1.0.0; go mod tidy; touch note":    "verify phase: still vulnerable",
 		"go get " + lib + "@v1.0.0; go mod tidy":                "verify phase: still vulnerable",
@@ -138,16 +148,31 @@ func TestARepairThatCouldNotBePushedIsKept(t *testing.T) {
 	req := remediation.RepairRequest{Repo: "acme/app", Group: w.group(), Number: 1, Commit: first.Commit}
 	testkit.Contains(t, w.fixer().Repair(t.Context(), req).Error, "push phase")
 	w.hub.SetFaults(nil)
+	w.opts.MaxRepairs, w.opts.CheckCommand = 2, "no-such-program"
+	testkit.Contains(t, w.fixer().Repair(t.Context(), req).Error, "check phase")
+	w.opts.MaxRepairs, w.opts.CheckCommand = 1, ""
 	w.watch(remediation.Skipped, "fixed")
 	w.paid(1)
+}
+
+func TestAnInterruptBeforeTheAgentCostsNoAttempt(t *testing.T) {
+	w := newWorld(t, nil).with(rename)
+	req := remediation.RepairRequest{Repo: "acme/app", Group: w.group(), Number: 1, Commit: w.fix(remediation.Fixed).Commit}
+	w.buildInCI()
+	ctx, interrupt := context.WithCancel(t.Context())
+	w.driver = &spy{Driver: w.driver, given: map[string]string{}, onWork: interrupt}
+	testkit.Contains(t, w.fixer().Repair(ctx, req).Error, "canceled")
+	w.watch(remediation.Skipped, "fixed")
 }
 
 func TestARepairThatWeakensTestsIsCalledOut(t *testing.T) {
 	const test = "package app\n\nimport \"testing\"\n\nfunc TestA(t *testing.T) {\n}\n\nfunc TestB(t *testing.T) {}\n"
 	w := newWorld(t, files{
-		"a_test.go": test, "b_test.go": test, "c_test.go": test, "d_test.go": test, "web/x.spec.ts": "it('works', () => {})\n", "tests/test_y.py": "def test_y(): pass\n",
+		"b_test.go": test, "c_test.go": test, "d_test.go": test, "web/x.spec.ts": "it('works', () => {})\n", "tests/test_y.py": "def test_y(): pass\n",
 	}).with(rename + `; rm a_test.go; sed -i 's/^}/t.Skip() }/' b_test.go; sed -i 's|^func TestB|// &|' c_test.go; echo '// fine' >>d_test.go
 		sed -i 's/^it/it.skip/' web/x.spec.ts; sed -i '1i @pytest.mark.skip' tests/test_y.py`)
+	// One test came with the fix itself, so the base does not show its loss.
+	w.opts.CheckCommand = "grep -q lib.New app.go || cp d_test.go a_test.go"
 	w.buildInCI()
 	result := w.watch(remediation.Fixed, "fixed")
 	for _, text := range []string{strings.Join(result.Notes, "\n"), w.pull().Comments[0], w.git.Git("log", "-1", "--format=%b", branch)} {

@@ -37,10 +37,7 @@ func redJourney(w *world) func() []remediation.Result {
 
 // Each request of the journey goes wrong in turn, and so does every repeat of
 // it, so that retries cannot hide the fault. Then the run is made again.
-func TestAFaultAtEachCall(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it takes minutes; make test-all runs it")
-	}
+func TestSlowAFaultAtEachCall(t *testing.T) {
 	inBothModes(t, func(t *testing.T, model *world) {
 		journey := redJourney(model)
 		before := len(model.Calls())

@@ -123,7 +123,7 @@ func CheckUpstream(address string) error {
 }
 
 // Close refuses new requests, lets those under way finish until ctx ends, and
-// returns the total. A reply that it cuts off is charged at its worst case.
+// returns the total. A reply that it cuts off is charged by its size.
 func (p *Proxy) Close(ctx context.Context) Usage {
 	defer p.transport.CloseIdleConnections()
 	defer p.end()

@@ -216,8 +216,10 @@ func TestWhatAReplyIsCharged(t *testing.T) {
 		"a document":          {200, "\n{\n \"usage\": {\n  \"input_tokens\": 1000,\n  \"output_tokens\": 10\n }\n}\n", 1.1},
 		"cache writes":        {200, `{"usage":{"output_tokens":0,"cache_creation_input_tokens":2000,"cache_creation":{"ephemeral_1h_input_tokens":1000}}}`, 1.25 + 2},
 		"compaction":          {200, `{"usage":{"input_tokens":1,"output_tokens":1,"iterations":[{"input_tokens":999,"output_tokens":9},{"input_tokens":1,"output_tokens":1}]}}`, 1.1},
-		"words about usage":   {200, start + `data: {"delta":{"text":"\n\ndata: {\"usage\":{\"output_tokens\":0}}"}}` + "\n", worst},
-		"a stream that stops": {200, start, worst},
+		"words about usage":   {200, start + `data: {"delta":{"text":"\n\ndata: {\"usage\":{\"output_tokens\":0}}"}}` + "\n", 1 + 0.35},
+		"a stream that stops": {200, start, 1 + 0.17},
+		"an early zero":       {200, "data: {\"usage\":{\"completion_tokens\":0}}\n\ndata: {}\n\n", worst},
+		"hidden reasoning":    {200, `{"usage":{"prompt_tokens":1000,"completion_tokens":1,"total_tokens":1100}}`, 2},
 		"no usage":            {200, `{}`, worst},
 		"an owned failure":    {200, start + "data: {\"type\":\"error\",\"error\":{}}\n\n", 1 + 0.26},
 		"a refusal":           {529, `{"error":{}}`, 0},
@@ -234,7 +236,7 @@ func TestWhatAReplyIsCharged(t *testing.T) {
 	}
 }
 
-func TestClosingCutsAReplyOffAtItsWorstCase(t *testing.T) {
+func TestClosingCutsAReplyOff(t *testing.T) {
 	r := newRig(t, upstream(t, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		_, _ = io.WriteString(w, ": thinking\n")
@@ -245,9 +247,18 @@ func TestClosingCutsAReplyOffAtItsWorstCase(t *testing.T) {
 	defer func() { _ = response.Body.Close() }()
 	ended, end := context.WithCancel(t.Context())
 	end()
-	testkit.Equal(t, r.Close(ended).Tokens.Output, 100)
+	testkit.Equal(t, r.Close(ended).Tokens, keyproxy.Tokens{Input: int64(len(ask) / 4), Output: 2})
 	_, reply := r.post(keyproxy.Responses, ask)
 	testkit.Contains(t, reply, "this run has ended")
+}
+
+func TestADroppedConnectionDoesNotSpendTheBudget(t *testing.T) {
+	r := newRig(t, upstream(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }), keyproxy.Options{MaxBudgetUSD: 1})
+	for range 2 {
+		status, _ := r.post(keyproxy.Responses, ask)
+		testkit.Equal(t, status, 502)
+	}
+	testkit.Equal(t, r.Close(t.Context()).Tokens.Output, 0)
 }
 
 func TestPrices(t *testing.T) {

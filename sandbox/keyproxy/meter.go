@@ -17,7 +17,7 @@ type meter struct {
 	pending []byte
 
 	used count
-	// final says that used is all of it, and failed that the provider gave up.
+	// final says that used is all of it, and failed that the reply broke off.
 	final, failed bool
 }
 
@@ -45,7 +45,7 @@ func (m *meter) read() {
 	for _, path := range []string{"message.usage", "usage", "response.usage"} {
 		if usage := fields.Get(path); usage.IsObject() {
 			m.note(countOf(usage))
-			m.final = m.final || path != "message.usage" && (usage.Get("output_tokens").Exists() || usage.Get("completion_tokens").Exists())
+			m.final = m.final || path != "message.usage" && m.used != count{}
 			// Work that the provider did between turns, such as compaction, is listed only here.
 			var sum count
 			for _, iteration := range usage.Get("iterations").Array() {
@@ -72,20 +72,23 @@ func countOf(usage gjson.Result) count {
 	}
 	read := number("input_tokens_details.cached_tokens", "prompt_tokens_details.cached_tokens", "prompt_cache_hit_tokens")
 	written := number("input_tokens_details.cache_write_tokens", "prompt_tokens_details.cache_write_tokens")
+	// Some providers leave reasoning out of the output, and have it only in the total.
+	prompt := number("input_tokens", "prompt_tokens")
 	return count{Tokens{
-		Input: max(0, number("input_tokens", "prompt_tokens")-read-written), Output: number("output_tokens", "completion_tokens"),
+		Input: max(0, prompt-read-written), Output: max(number("output_tokens", "completion_tokens"), number("total_tokens")-prompt),
 		CacheRead: max(read, number("cache_read_input_tokens")), CacheWrite: max(written, number("cache_creation_input_tokens")),
 	}, number("cache_creation.ephemeral_1h_input_tokens")}
 }
 
-// total is what to charge for a reply that has ended. One that did not say is
-// charged its worst case or, if the provider owned up to a failure, by its size.
+// total is what to charge for a reply that has ended. One that broke off, which
+// no client can bring about, is charged by its size. A whole one with no usage is
+// charged its worst case, or its provider would have no budget at all.
 func (m *meter) total(req request) count {
 	const bytesPerToken = 4
 	m.read()
 	switch {
 	case m.final:
-	case !m.failed:
+	case !m.failed && m.used == count{}:
 		return req.worstCase()
 	case m.used == count{}:
 		m.used.Input = int64(len(req.body)) / bytesPerToken

@@ -31,7 +31,7 @@ func (p *Proxy) relay(w http.ResponseWriter, r *http.Request, req request) count
 	if err != nil {
 		refuse(w, http.StatusBadGateway, "api_error", p.secrets.String("the provider did not answer: "+err.Error()))
 		if sent.Load() {
-			return req.worstCase()
+			return (&meter{failed: true}).total(req)
 		}
 		return count{}
 	}
@@ -52,7 +52,9 @@ func (p *Proxy) relay(w http.ResponseWriter, r *http.Request, req request) count
 		}
 		w.WriteHeader(status)
 		masked := p.secrets.Writer(patientWriter{w, client})
-		_, _ = io.Copy(io.MultiWriter(m, masked), reply.Body)
+		if _, err := io.Copy(io.MultiWriter(m, masked), reply.Body); err != nil {
+			m.failed = true
+		}
 		_ = masked.Close()
 	}
 	if reply.StatusCode/100 != 2 {

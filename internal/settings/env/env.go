@@ -68,11 +68,21 @@ func (r *Reader) List(name string) (items []string) {
 }
 
 // Count reads a limit. Zero is refused, because it looks like a way to switch one off.
-func (r *Reader) Count(name string) int {
+func (r *Reader) Count(name string) int { return r.number(name, 1) }
+
+// CountOrNone is [Reader.Count] where 0 means none. It returns -1 for that, because 0 means unset.
+func (r *Reader) CountOrNone(name string) int {
+	if n := r.number(name, 0); n != 0 || r.Text(name) == "" {
+		return n
+	}
+	return -1
+}
+
+func (r *Reader) number(name string, least int64) int {
 	text := r.Text(name)
 	n, err := strconv.ParseInt(text, 10, 32)
-	if text != "" && (err != nil || n < 1) {
-		r.Check(name, fmt.Errorf("%q is not a whole number from 1 to 2147483647", text))
+	if text != "" && (err != nil || n < least) {
+		r.Check(name, fmt.Errorf("%q is not a whole number from %d to 2147483647", text, least))
 	}
 	return int(n)
 }

@@ -99,6 +99,12 @@ func (o Local) push(ctx context.Context, r *Repo, commit, branch, lease string) 
 	return o.git(ctx, nil, io.Discard, append(args, "update-ref", "--no-deref", "-m", "cofferdam fix", ref, commit, lease)...)
 }
 
+func (o Local) descends(ctx context.Context, r *Repo, commit string) (bool, error) {
+	// One that git has since collected is missing, and then everything is listed.
+	beyond, err := o.text(ctx, "rev-list", "--ignore-missing", "--boundary", r.Base, "^"+commit)
+	return slices.Contains(strings.Fields(beyond), "-"+commit), err
+}
+
 // asOwner has root write as the repository's owner, who could not otherwise delete the branch.
 func (o Local) asOwner(ctx context.Context) Local {
 	if info, err := os.Stat(o.GitDir); err == nil && os.Geteuid() == 0 {

@@ -34,6 +34,18 @@ func (o Remote) push(ctx context.Context, r *Repo, commit, branch, lease string)
 	return o.run(ctx, r, "push", `git push -q --force-with-lease="$1" -- "$2" "$3"`, ref+":"+lease, o.URL.String(), commit+":"+ref)
 }
 
+func (o Remote) descends(ctx context.Context, r *Repo, commit string) (bool, error) {
+	const absent = 3
+	const script = `cd "$(mktemp -d)"; git init -q --bare --template= .; git remote add origin "$1"
+git fetch -q --depth 1000 --filter=tree:0 --no-tags origin "$2"
+git rev-list "$2" >list; grep -qxF -e "$3" list || exit 3`
+	err := o.run(ctx, r, "fetch", script, o.URL.String(), r.Base, commit)
+	if exit, ok := errors.AsType[*sandbox.ExitError](err); ok && exit.Code == absent {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // authorize hands git the token through its environment, so that it is in no file, URL or argument.
 const authorize = `if [ -n "${TOKEN-}" ]; then
 	export GIT_CONFIG_COUNT=2 GIT_CONFIG_KEY_0=http.followRedirects GIT_CONFIG_VALUE_0=false

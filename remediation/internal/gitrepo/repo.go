@@ -40,6 +40,8 @@ type Origin interface {
 	// push points branch at commit, provided that it still points at lease, or
 	// does not exist if lease is empty. An empty commit deletes a remote's branch.
 	push(ctx context.Context, r *Repo, commit, branch, lease string) error
+	// descends reports whether the base has the commit in its history.
+	descends(ctx context.Context, r *Repo, commit string) (bool, error)
 }
 
 // Repo is a repository in a trusted sandbox, pinned to one commit.
@@ -115,6 +117,11 @@ func (r *Repo) At(tip Commit) *Repo {
 	other := &Repo{Base: tip.ID, box: r.box}
 	other.tips.Store(r.tips.Load())
 	return other
+}
+
+// Descends reports whether a commit is in the base's history. On a remote it looks 1,000 commits back.
+func (r *Repo) Descends(ctx context.Context, origin Origin, commit string) (bool, error) {
+	return origin.descends(ctx, r, commit)
 }
 
 // Close releases what the worker holds of the repository.
