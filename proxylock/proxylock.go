@@ -121,7 +121,7 @@ func Parse(r io.Reader) (*Lock, error) {
 	if err != nil {
 		return nil, err
 	}
-	lines := strings.Split(strings.ReplaceAll(string(data), "\r\n", "\n"), "\n")
+	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), "\n")
 	lock := &Lock{recipe: readHeader(lines)}
 	faults := lock.recipe.faults()
 	for i := 0; i < len(lines) && len(faults) < maxFaults; i++ {

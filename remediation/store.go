@@ -24,7 +24,10 @@ type Store interface {
 // dropped when it has not been written for 90 days.
 type DirStore string
 
-func (d DirStore) path(key string) string { return filepath.Join(string(d), "agent-run-"+key+".json") }
+// path spreads records over many directories, so that tidying one is quick.
+func (d DirStore) path(key string) string {
+	return filepath.Join(string(d), key[:min(len(key), 2)], key+".json")
+}
 
 // Load implements [Store].
 func (d DirStore) Load(_ context.Context, key string) ([]byte, error) {
@@ -38,12 +41,13 @@ func (d DirStore) Load(_ context.Context, key string) ([]byte, error) {
 // Save implements [Store].
 func (d DirStore) Save(_ context.Context, key string, record []byte) error {
 	const lifetime = 90 * 24 * time.Hour
-	if err := os.MkdirAll(string(d), 0o700); err != nil {
+	dir := filepath.Dir(d.path(key))
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	names, _ := fs.Glob(os.DirFS(string(d)), DirStore("").path("*"))
+	names, _ := fs.Glob(os.DirFS(dir), filepath.Base(dir)+"*.json")
 	for _, name := range names {
-		name = filepath.Join(string(d), name)
+		name = filepath.Join(dir, name)
 		if info, err := os.Stat(name); err == nil && time.Since(info.ModTime()) > lifetime {
 			_ = os.Remove(name)
 		}

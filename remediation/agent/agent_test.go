@@ -215,7 +215,7 @@ func (w *world) record() (all string) {
 }
 
 func (w *world) records() []string {
-	names, _ := filepath.Glob(string(w.opts.Store.(remediation.DirStore)) + "/*")
+	names, _ := filepath.Glob(string(w.opts.Store.(remediation.DirStore)) + "/*/*")
 	return names
 }
 
