@@ -89,7 +89,7 @@ func TestRegistryErrorIsNotNoFix(t *testing.T) {
 
 	for proxy, want := range map[string]string{
 		broken.URL + "," + w.URL: "403", broken.URL + "|" + empty: "403", empty: "does not know", "direct": "GOPROXY names no",
-		strings.Replace(broken.URL, "//", "//user:made-up@", 1): "reading " + broken.URL,
+		strings.Replace(broken.URL, "//", "//user:made-up@", 1): "cannot read " + broken.URL,
 	} {
 		testkit.Contains(t, fixtest.Fix(t, golang.New(&golang.Options{Proxy: proxy}), w.repo, rows, remediation.Failed).Error, "plan phase: ", want)
 	}
