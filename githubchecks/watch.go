@@ -149,6 +149,9 @@ func list(checks []Check) string {
 	return strings.Join(shown, ", ")
 }
 
+// Timing returns the Checker's timing, for a [Watch] of the caller's own.
+func (c *Checker) Timing() Timing { return c.timing }
+
 // Watch polls until the verdict is final, the time is up or ctx ends.
 func (c *Checker) Watch(ctx context.Context, pr PullRequest) Outcome {
 	return c.WatchAndRepair(ctx, pr, func(Verdict) Repair { return Repair{} })

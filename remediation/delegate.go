@@ -128,12 +128,8 @@ func (s *Source) onOldBase(ctx context.Context, k *kept) (*Proposal, error) {
 	if k == nil || k.Published || k.Passed != s.checkID(k.Proposal.Base) || k.fits(s.files) || !names.IsCommit(k.Proposal.Base) {
 		return nil, nil
 	}
-	origin, err := s.origin(ctx, s.repo)
-	if err != nil {
-		return nil, inStep(ctx, "fetch", err)
-	}
-	if descends, err := s.git.Descends(ctx, origin, k.Proposal.Base); !descends {
-		return nil, inStep(ctx, "fetch", err)
+	if descends, err := s.descends(ctx, k.Proposal.Base); !descends {
+		return nil, err
 	}
 	p := k.Proposal
 	p.Notes = append(p.Notes, fmt.Sprintf("the patch was made on commit %.12s, and the base has since changed the same files", p.Base))

@@ -34,6 +34,13 @@ type Request struct {
 	// Retry forgets earlier agent runs for these findings: one that failed is not
 	// waited out, a patch that was kept is not used, and failing CI gets one more attempt.
 	Retry bool
+
+	// Hold stops each fix when it is proved. The result is then that of a dry run,
+	// with [Result.Held] for [Fixer.Deliver].
+	Hold bool
+	// WithoutAgent skips a fix that would need a new run of the agent, and sets
+	// [Result.NeedsAgent]. Such a request costs nothing, and so is safe to repeat.
+	WithoutAgent bool
 }
 
 // job is all that a request wants of one repository.
@@ -117,7 +124,7 @@ func (f *Fixer) jobs(ctx context.Context, req Request) (jobs []*job, err error) 
 		last.groups = append(last.groups, group)
 	}
 	for _, j := range jobs {
-		branches := j.baseBranches()
+		branches := baseBranches(j.groups...)
 		if j.base = cmp.Or(req.Base, cmp.Or(branches...)); req.Base == "" && len(branches) > 1 {
 			return nil, fmt.Errorf("the findings for %s disagree on default_branch: %s", j.repo.name, strings.Join(branches, ", "))
 		}
@@ -148,8 +155,8 @@ func (f *Fixer) jobFor(ctx context.Context, location string, groups []findings.G
 	return &job{repo: repo, groups: groups}, err
 }
 
-func (j *job) baseBranches() (branches []string) {
-	for _, group := range j.groups {
+func baseBranches(groups ...findings.Group) (branches []string) {
+	for _, group := range groups {
 		for _, row := range group.Findings {
 			if row.DefaultBranch != "" && !slices.Contains(branches, row.DefaultBranch) {
 				branches = append(branches, row.DefaultBranch)

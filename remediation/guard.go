@@ -26,6 +26,8 @@ type site struct {
 	branches *branches
 	// retry says to forget earlier agent runs.
 	retry bool
+	// proceed, if set, can stop what is about to be published.
+	proceed func(context.Context) error
 }
 
 func (f *Fixer) site(ctx context.Context, repo repository, base string) (*site, error) {
@@ -43,6 +45,13 @@ func (f *Fixer) site(ctx context.Context, repo repository, base string) (*site, 
 		return nil, inStep(ctx, "guard", fmt.Errorf("%.100q is not a branch name", s.base))
 	}
 	return s, nil
+}
+
+func (s *site) mayPublish(ctx context.Context) error {
+	if s.proceed == nil {
+		return nil
+	}
+	return s.proceed(ctx)
 }
 
 // pullRequests lists those that bear on the groups, and learns whose their branches are.
@@ -75,6 +84,11 @@ type standing struct {
 	current *forge.PullRequest
 	// outdated are open for lower versions, and have only our own commits.
 	outdated []forge.PullRequest
+}
+
+// addsOne reports whether a fix would raise the number of open pull requests.
+func (s *site) addsOne(st standing) bool {
+	return s.repo.takesPullRequests() && st.current == nil && len(st.outdated) == 0
 }
 
 // stand reads a group's standing from the pull requests.

@@ -1,6 +1,7 @@
 package remediation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -46,6 +47,10 @@ func (s *Source) offer(ctx context.Context, proof *Proof, dryRun bool) (Result, 
 		return Result{}, err
 	} else if st.status != "" {
 		return s.settle(ctx, st, group, dryRun), nil
+	} else if s.addsOne(st) && s.openCount(pulls) >= s.fixer.opts.MaxOpen {
+		result = s.result(group)
+		s.fixer.overCap(&result)
+		return result, nil
 	}
 	destination := s.repo
 	if !dryRun {
@@ -87,6 +92,9 @@ func (s *Source) offer(ctx context.Context, proof *Proof, dryRun bool) (Result, 
 // submit opens the pull request for a branch that is pushed, and closes those that it supersedes.
 func (s *Source) submit(ctx context.Context, result Result, proof *Proof, st standing, from repository) (Result, error) {
 	opts := s.fixer.opts
+	if err := s.mayPublish(ctx); err != nil {
+		return Result{}, inStep(ctx, "pull_request", err)
+	}
 	s.log(proof.group).InfoContext(ctx, "submitting the pull request")
 	pr, err := opts.Forge.Submit(ctx, s.repo.slug, forge.Draft{
 		Existing: st.current, Title: proof.subject, Body: pullRequestBody(result, proof.group, opts.NameAdvisories),
@@ -112,7 +120,7 @@ func (s *Source) commit(ctx context.Context, on revision, draft gitrepo.Draft) (
 
 func (s *Source) push(ctx context.Context, to repository, commit, branch, lease string) error {
 	origin, err := s.origin(ctx, to)
-	if err == nil {
+	if err = cmp.Or(err, s.mayPublish(ctx)); err == nil {
 		err = s.git.Push(ctx, origin, commit, branch, lease)
 	}
 	return inStep(ctx, "push", err)

@@ -46,6 +46,14 @@ func New(driver sandbox.Driver, opts *Options) (*Fixer, error) {
 	}, nil
 }
 
+// Reap removes the sandboxes of workers that were killed, if the driver can.
+func (f *Fixer) Reap(ctx context.Context) error {
+	if reaper, ok := f.sandboxes.(sandbox.Reaper); ok {
+		return reaper.Reap(ctx)
+	}
+	return nil
+}
+
 // await takes a slot, which the caller must give back. Doing so twice is harmless.
 func await(ctx context.Context, slots chan struct{}) (giveBack func(), err error) {
 	select {

@@ -1,6 +1,7 @@
 package remediation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,7 @@ import (
 
 // RepairRequest names a pull request whose CI fails.
 type RepairRequest struct {
-	// Repo is owner/name, and Base is the branch that was fixed, if not the default one.
+	// Repo is owner/name, and Base is as it was in the [Request].
 	Repo string `json:"repo"`
 	Base string `json:"base,omitempty"`
 	// Group is what the pull request fixes.
@@ -30,6 +31,8 @@ type RepairRequest struct {
 	Commit string `json:"commit"`
 	// Retry allows one attempt, whatever came of earlier ones.
 	Retry bool `json:"retry,omitempty"`
+	// Proceed is as in [Delivery], and is asked before comments too.
+	Proceed func(context.Context) error `json:"-"`
 }
 
 // RepairResult is what came of a [RepairRequest]. With a Commit, an Error is about what followed the push.
@@ -98,7 +101,7 @@ func (r *repair) triage(ctx context.Context, f *Fixer) (wanted bool, err error) 
 	if r.result.Declined, err = r.guard(ctx, f); err != nil || r.result.Declined != "" {
 		return false, inStep(ctx, "guard", err)
 	}
-	if r.site.retry = r.Retry; r.pr.Marker.Explained == r.Commit && !r.Retry {
+	if r.pr.Marker.Explained == r.Commit && !r.Retry {
 		r.result.CommentURL = r.pr.URL
 		return false, nil
 	}
@@ -144,9 +147,10 @@ func (r *repair) guard(ctx context.Context, f *Fixer) (why string, err error) {
 	if r.job.target, err = f.target(r.Group); err != nil {
 		return "", err
 	}
-	if r.site, err = f.site(ctx, hosted(r.Repo), r.Base); err != nil {
+	if r.site, err = f.site(ctx, hosted(r.Repo), cmp.Or(r.Base, cmp.Or(baseBranches(r.Group)...))); err != nil {
 		return "", err
 	}
+	r.site.retry, r.site.proceed = r.Retry, r.Proceed
 	pulls, err := r.site.pullRequests(ctx, r.Group)
 	i := slices.IndexFunc(pulls, func(pr forge.PullRequest) bool { return pr.Number == r.Number && pr.Open && pr.Ours && pr.Pushable })
 	if err != nil || i < 0 {
@@ -166,9 +170,16 @@ func (r *repair) mark(ctx context.Context) error {
 	return inStep(ctx, "pull_request", r.mender.Mark(ctx, r.Repo, r.Number, r.pr.Marker))
 }
 
-func (r *repair) explain(ctx context.Context, text string) (err error) {
-	if r.result.CommentURL, err = r.mender.Comment(ctx, r.Repo, r.Number, text); err != nil {
-		return inStep(ctx, "comment", err)
+func (r *repair) comment(ctx context.Context, text string) (err error) {
+	if err = r.site.mayPublish(ctx); err == nil {
+		r.result.CommentURL, err = r.mender.Comment(ctx, r.Repo, r.Number, text)
+	}
+	return inStep(ctx, "comment", err)
+}
+
+func (r *repair) explain(ctx context.Context, text string) error {
+	if err := r.comment(ctx, text); err != nil {
+		return err
 	}
 	r.pr.Marker.Explained = r.Commit
 	return r.mark(ctx)
@@ -246,12 +257,11 @@ func (r *repair) publish(ctx context.Context, s *Source, destination repository,
 	r.result.Commit, r.result.Notes, r.result.Declined = commit.ID, notes, ""
 
 	text := strings.Join(slices.Concat([]string{"A coding agent added a commit to mend the failing checks."}, notes, []string{"Its own account:\n" + now.Result.AgentReport}), "\n\n")
-	r.result.CommentURL, err = r.mender.Comment(ctx, r.Repo, r.Number, text)
-	if !slices.Equal(now.marker.Holds, was.marker.Holds) {
+	if err = r.comment(ctx, text); !slices.Equal(now.marker.Holds, was.marker.Holds) {
 		r.pr.Marker.Holds, r.pr.Marker.Left, r.pr.Marker.Moved = now.marker.Holds, now.marker.Left, now.marker.Moved
 		err = errors.Join(err, r.mark(ctx))
 	}
-	return inStep(ctx, "comment", err)
+	return err
 }
 
 // propose returns a proved repair: one that was kept, or a new one. It is nil if there is nothing to push.

@@ -1,7 +1,10 @@
 package remediation
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/sandbox/keyproxy"
@@ -62,6 +65,9 @@ type Result struct {
 	Notes []string `json:"notes"`
 	// Diff is set in a dry run.
 	Diff string `json:"diff,omitempty"`
+	// Held and NeedsAgent answer [Request.Hold] and [Request.WithoutAgent].
+	Held       *Proposal `json:"-"`
+	NeedsAgent bool      `json:"needs_agent,omitempty"`
 
 	// PRURL and PRNumber are empty for a fix that is only a branch.
 	PRURL    string `json:"pr_url"`
@@ -78,6 +84,33 @@ type Result struct {
 // OK reports whether nothing failed, wholly or in part. CI that was watched must have passed.
 func (r Result) OK() bool {
 	return r.Status != Failed && r.Status != Partial && r.Error == "" && slices.Contains([]string{"", "passed", "fixed", "merged"}, r.CIStatus)
+}
+
+// AddRepair takes in what a repair of the fix's CI cost and changed.
+func (r *Result) AddRepair(done RepairResult) {
+	if r.Add(done.Usage); done.Commit != "" {
+		r.Commit, r.Notes, r.Error = done.Commit, append(r.Notes, done.Notes...), cmp.Or(r.Error, done.Error)
+	}
+}
+
+// Tally counts results in a line, such as "2 fixed, 1 no fix."
+func Tally(results []Result) string {
+	counts, cost := map[Status]int{}, 0.0
+	var seen []Status
+	for _, r := range results {
+		if counts[r.Status]++; counts[r.Status] == 1 {
+			seen = append(seen, r.Status)
+		}
+		cost += r.CostUSD
+	}
+	var totals []string
+	for _, status := range seen {
+		totals = append(totals, fmt.Sprintf("%d %s", counts[status], strings.ReplaceAll(string(status), "_", " ")))
+	}
+	if cost > 0 {
+		return fmt.Sprintf("%s. The agent cost $%.2f.", strings.Join(totals, ", "), cost)
+	}
+	return strings.Join(totals, ", ") + "."
 }
 
 // newResult starts a result whose lists marshal as [] and not as null.

@@ -40,7 +40,7 @@ func (f *Fixer) run(ctx context.Context, j *job, lifetime time.Duration, req Req
 		return
 	}
 	source.branches.reserve(j.groups)
-	source.fixAll(ctx, tasks, room, req.DryRun)
+	source.fixAll(ctx, tasks, room, req)
 	if err := source.Close(ctx); err != nil {
 		for _, t := range tasks {
 			t.result.Error = cmp.Or(t.result.Error, f.show(err.Error()))
@@ -73,7 +73,7 @@ func (f *Fixer) guard(ctx context.Context, j *job, dryRun bool) (site *site, tas
 	room = f.opts.MaxOpen - site.openCount(pulls)
 	for i, group := range j.groups {
 		st, err := site.stand(ctx, pulls, group)
-		t := task{group, &j.results[i], j.repo.takesPullRequests() && st.current == nil && len(st.outdated) == 0}
+		t := task{group, &j.results[i], site.addsOne(st)}
 		switch {
 		case err != nil:
 			*t.result = f.failed(*t.result, err)
@@ -85,7 +85,7 @@ func (f *Fixer) guard(ctx context.Context, j *job, dryRun bool) (site *site, tas
 			tasks = append(tasks, t)
 		}
 	}
-	slices.SortStableFunc(tasks, func(a, b task) int { return severity(b.group) - severity(a.group) })
+	slices.SortStableFunc(tasks, func(a, b task) int { return b.group.Weight() - a.group.Weight() })
 	return site, tasks, room
 }
 
@@ -93,16 +93,9 @@ func (f *Fixer) overCap(result *Result) {
 	result.Status, result.Detail = Skipped, fmt.Sprintf("the repository is at its cap of %d open pull requests", f.opts.MaxOpen)
 }
 
-func severity(group findings.Group) (highest int) {
-	for _, row := range group.Findings {
-		highest = max(highest, map[string]int{"low": 1, "medium": 2, "moderate": 2, "high": 3, "critical": 4}[row.Severity])
-	}
-	return highest
-}
-
 // fixAll starts the tasks in order. Under the cap, each holds a place until it
 // ends, and gives it to the next if it opened no pull request.
-func (s *Source) fixAll(ctx context.Context, tasks []task, room int, dryRun bool) {
+func (s *Source) fixAll(ctx context.Context, tasks []task, room int, req Request) {
 	f := s.fixer
 	var fixes sync.WaitGroup
 	defer fixes.Wait()
@@ -126,7 +119,7 @@ func (s *Source) fixAll(ctx context.Context, tasks []task, room int, dryRun bool
 			room, holding = room-1, holding+1
 		}
 		fixes.Go(func() {
-			*t.result = s.fix(ctx, t.group, dryRun, giveBack)
+			*t.result = s.fix(ctx, t.group, req, giveBack)
 			if giveBack(); t.addsOne {
 				// A request that failed may have opened one all the same.
 				kept <- t.result.PRNumber != 0 || t.result.Diff != "" || strings.HasPrefix(t.result.Error, "pull_request phase")
@@ -141,7 +134,7 @@ func (f *Fixer) withDeadline(ctx context.Context, taken time.Duration) (context.
 }
 
 // fix takes one group through every step. It gives its slot back early if it has to wait for an agent's.
-func (s *Source) fix(parent context.Context, group findings.Group, dryRun bool, giveBack func()) (result Result) {
+func (s *Source) fix(parent context.Context, group findings.Group, req Request, giveBack func()) (result Result) {
 	f, start := s.fixer, time.Now()
 	ctx, cancel := f.withDeadline(parent, 0)
 	defer cancel()
@@ -153,7 +146,11 @@ func (s *Source) fix(parent context.Context, group findings.Group, dryRun bool, 
 		return result
 	}
 	proposal, job, err := s.attempt(ctx, group)
-	if job != nil {
+	if job != nil && req.WithoutAgent {
+		result = s.result(group)
+		result.Status, result.Detail, result.NeedsAgent = Skipped, "it needs the agent", true
+		return result
+	} else if job != nil {
 		giveBack()
 		taken := time.Since(start)
 		done, queueErr := await(parent, f.agentSlots)
@@ -166,7 +163,7 @@ func (s *Source) fix(parent context.Context, group findings.Group, dryRun bool, 
 		done()
 	}
 	if err == nil {
-		result, err = s.deliver(ctx, proposal, dryRun)
+		result, err = s.deliver(ctx, proposal, req.DryRun || req.Hold)
 	}
 	if err != nil {
 		result = f.failed(s.result(group), err)
@@ -174,26 +171,10 @@ func (s *Source) fix(parent context.Context, group findings.Group, dryRun bool, 
 	if proposal != nil {
 		result.Usage = proposal.Usage
 	}
+	if req.Hold && result.Diff != "" {
+		result.Held = proposal
+	}
 	return result
-}
-
-// deliver proves and publishes a proposal, on the commit that it was made for.
-func (s *Source) deliver(ctx context.Context, p *Proposal, dryRun bool) (result Result, err error) {
-	if p.Base != s.git.Base {
-		if s, err = s.fixer.fetch(ctx, s.site, p.Base, s.fixer.opts.Timeout); err != nil {
-			return result, err
-		}
-		defer func() {
-			if err := s.Close(ctx); err != nil {
-				result.Error = cmp.Or(result.Error, s.fixer.show(err.Error()))
-			}
-		}()
-	}
-	proof, err := s.Verify(ctx, p)
-	if err != nil {
-		return result, err
-	}
-	return s.publish(ctx, proof, dryRun)
 }
 
 func (f *Fixer) failed(result Result, err error) Result {

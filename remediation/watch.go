@@ -1,7 +1,6 @@
 package remediation
 
 import (
-	"cmp"
 	"context"
 	"sync"
 
@@ -24,9 +23,7 @@ func (f *Fixer) watch(ctx context.Context, jobs []*job, retry bool) {
 				r.CIStatus, r.CIDetail = watcher.Watch(ctx, j.repo.slug, r.PRNumber, r.Commit, func(ctx context.Context, commit string) forge.Repair {
 					done := f.Repair(ctx, RepairRequest{Repo: j.repo.slug, Base: j.base, Group: j.groups[i], Number: r.PRNumber, Commit: commit, Retry: retry})
 					retry = false
-					if r.Add(done.Usage); done.Commit != "" {
-						r.Commit, r.Notes, r.Error = done.Commit, append(r.Notes, done.Notes...), cmp.Or(r.Error, done.Error)
-					}
+					r.AddRepair(done)
 					return done.Repair
 				})
 				r.CIDetail = f.show(r.CIDetail)

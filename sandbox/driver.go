@@ -21,6 +21,12 @@ type Remote interface {
 	Remote()
 }
 
+// Reaper is a [Driver] whose sandboxes can outlast a worker that was killed.
+type Reaper interface {
+	// Reap removes those that were abandoned, and no others.
+	Reap(ctx context.Context) error
+}
+
 // Spec describes a sandbox.
 type Spec struct {
 	// Name names the sandbox in errors: the one called "work" is created in step

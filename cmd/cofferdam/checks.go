@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cofferdam/cofferdam/githubchecks"
+	"github.com/cofferdam/cofferdam/internal/settings"
 )
 
 func checksCommand() *cobra.Command {
@@ -26,12 +27,12 @@ needs_approval, no_checks, merged or closed. The exit status is 0 for any verdic
 			app, err := configure(cmd)
 			if err = cmp.Or(pr.Validate(), err); err != nil {
 				return err
-			} else if app.hub.API == nil {
-				return errNoCredentials
+			} else if app.GitHub.API == nil {
+				return settings.ErrNoCredentials
 			}
-			checker := githubchecks.New(app.hub.API, &githubchecks.Options{Timing: app.hub.Forge.Watch, Logger: app.opts.Logger})
+			checker := githubchecks.New(app.GitHub.API, &githubchecks.Options{Timing: app.GitHub.Forge.Watch, Logger: app.Options.Logger})
 			var outcome githubchecks.Outcome
-			if watch && !app.hub.NoWatch {
+			if watch && !app.GitHub.NoWatch {
 				if outcome = checker.Watch(cmd.Context(), pr); outcome.Status == githubchecks.StatusError {
 					return failure(cmd, errors.New(outcome.Detail))
 				}

@@ -47,23 +47,23 @@ func examine(cmd *cobra.Command, say func(verdict, subject, detail string)) (hea
 	}
 	app, err := configure(cmd)
 	if err == nil {
-		err = app.addAgent("")
+		err = addAgent(app, "")
 	}
 	if !check("settings", "FAIL", "all valid", err) {
 		return false
 	}
-	ctx, driver := cmd.Context(), app.driver
+	ctx, driver := cmd.Context(), app.Driver
 	git, err := probe(ctx, driver, sandbox.Network{}, []string{"git"}, "git", "--version")
 	if !check("sandbox", "FAIL", "bubblewrap isolates, and runs "+git, err) ||
 		!check("network", "FAIL", "the sandbox reaches an allowed host, and no other", probeNetwork(ctx, driver)) {
 		return false
 	}
-	for _, eco := range app.opts.Ecosystems {
+	for _, eco := range app.Options.Ecosystems {
 		detail, err := probeEcosystem(ctx, driver, eco)
 		healthy = check(eco.Name(), "warn", detail, err) || healthy
 	}
-	if agent := app.opts.Agent; agent != nil {
-		spec := sandbox.Spec{Name: "doctor", Tools: slices.Concat(agent.Tools(), app.opts.Tools)}
+	if agent := app.Options.Agent; agent != nil {
+		spec := sandbox.Spec{Name: "doctor", Tools: slices.Concat(agent.Tools(), app.Options.Tools)}
 		err := sandbox.With(ctx, driver, spec, nil, func(box *sandbox.Sandbox) error { return agent.Install(ctx, box) })
 		healthy = check("agent", "FAIL", "it installs in the sandbox; its key was not tried, which would cost money", err) && healthy
 	}

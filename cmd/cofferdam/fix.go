@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cofferdam/cofferdam/internal/names"
+	"github.com/cofferdam/cofferdam/internal/settings"
 	"github.com/cofferdam/cofferdam/remediation"
 	"github.com/cofferdam/cofferdam/remediation/findings"
 )
@@ -54,25 +55,25 @@ patch for the real run.`,
 			}
 			app, err := configure(cmd)
 			if err == nil {
-				err = app.addAgent(agentMode)
+				err = addAgent(app, agentMode)
 			}
 			if err != nil {
 				return err
 			}
-			fixer, err := app.fixer()
+			fixer, err := app.Fixer()
 			if err != nil {
 				return err
 			}
 			var unread error
 			if file == "" {
-				req.Findings, unread = app.alerts(cmd.Context(), fixer, req.Repo, org)
+				req.Findings, unread = alerts(cmd.Context(), app, fixer, req.Repo, org)
 			}
-			if errors.Is(unread, remediation.ErrNoAlerts) || errors.Is(unread, errNoCredentials) {
+			if errors.Is(unread, remediation.ErrNoAlerts) || errors.Is(unread, settings.ErrNoCredentials) {
 				return errors.Join(unread, errors.New("say what to fix with --findings FILE, or --findings - for standard input"))
 			} else if unread != nil && len(req.Findings) == 0 {
 				return failure(cmd, unread)
 			}
-			req.Watch = req.Watch && !app.hub.NoWatch
+			req.Watch = req.Watch && !app.GitHub.NoWatch
 			results, err := fixer.Fix(cmd.Context(), req)
 			if err != nil {
 				return err
@@ -104,11 +105,11 @@ patch for the real run.`,
 	return cmd
 }
 
-func (a *app) alerts(ctx context.Context, fixer *remediation.Fixer, repo, org string) ([]findings.Finding, error) {
+func alerts(ctx context.Context, app *settings.App, fixer *remediation.Fixer, repo, org string) ([]findings.Finding, error) {
 	if org == "" {
 		return fixer.Alerts(ctx, repo)
 	}
-	hub, err := a.forge()
+	hub, err := app.Forge()
 	if err != nil {
 		return nil, err
 	}

@@ -43,27 +43,13 @@ func report(results []remediation.Result, dryRun bool) string {
 		return "No findings, so nothing to fix.\n"
 	}
 	var out strings.Builder
-	counts := map[remediation.Status]int{}
-	var seen []remediation.Status
-	var cost float64
 	for i, r := range results {
 		if results[0].Repo != results[len(results)-1].Repo && (i == 0 || r.Repo != results[i-1].Repo) {
 			fmt.Fprintf(&out, "\n%s\n", r.Repo)
 		}
 		out.WriteString("\n" + describe(r, dryRun))
-		cost += r.CostUSD
-		if counts[r.Status]++; !slices.Contains(seen, r.Status) {
-			seen = append(seen, r.Status)
-		}
 	}
-	var totals []string
-	for _, status := range seen {
-		totals = append(totals, fmt.Sprintf("%d %s", counts[status], spaced(status)))
-	}
-	summary := strings.Join(totals, ", ") + "."
-	if cost > 0 {
-		summary += fmt.Sprintf(" The agent cost $%.2f.", cost)
-	}
+	summary := remediation.Tally(results)
 	if dryRun {
 		summary += " This was a dry run: nothing was pushed."
 	}
@@ -76,7 +62,7 @@ func describe(r remediation.Result, dryRun bool) string {
 	switch {
 	case r.Status == remediation.Unverified:
 		versions = "(agent)"
-	case len(r.Changes) > 0:
+	case r.Strategy != "":
 		versions += fmt.Sprintf(" -> %s (%s)", cmp.Or(strings.Join(r.VersionsAfter, ", "), "removed"), r.Strategy)
 	case r.Status == remediation.NotAffected && versions == "":
 		versions = "is not installed"

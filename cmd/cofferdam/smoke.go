@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cofferdam/cofferdam/internal/settings"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
 
@@ -23,11 +24,11 @@ opens no pull request, and ends in SMOKE PASS.`,
 			app, err := configure(cmd)
 			if err != nil {
 				return err
-			} else if app.hub.API == nil {
-				return errNoCredentials
+			} else if app.GitHub.API == nil {
+				return settings.ErrNoCredentials
 			}
-			app.hub.Forge.Fork = app.hub.Forge.Fork || fork
-			fixer, err := app.fixer()
+			app.GitHub.Forge.Fork = app.GitHub.Forge.Fork || fork
+			fixer, err := app.Fixer()
 			if err == nil {
 				err = fixer.Smoke(cmd.Context(), args[0])
 			}

@@ -56,7 +56,7 @@ func Agent(getenv func(string) string, log *slog.Logger, opts *remediation.Optio
 	} else {
 		readKey(e, &o, profile)
 	}
-	opts.AlwaysAgent, opts.ParallelAgents, opts.Store = mode == "always", e.Count(agentPrefix+"PARALLEL"), remediation.DirStore(stateDir(e))
+	opts.AlwaysAgent, opts.ParallelAgents, opts.Store = mode == "always", e.Count(agentPrefix+"PARALLEL"), remediation.DirStore(filepath.Join(StateDir(e), "agent-runs"))
 	err := e.Err()
 	if err == nil {
 		opts.Agent, err = agent.New(o)
@@ -112,14 +112,15 @@ func readProxy(e *env.Reader, o *agent.Options) {
 	}
 }
 
-func stateDir(e *env.Reader) string {
+// StateDir reads where the binaries keep what outlasts a run.
+func StateDir(e *env.Reader) string {
 	switch {
 	case e.Text("REMEDIATION_STATE_DIR") != "":
 		return e.Text("REMEDIATION_STATE_DIR")
 	case filepath.IsAbs(e.Text("XDG_STATE_HOME")):
 		return filepath.Join(e.Text("XDG_STATE_HOME"), "cofferdam")
 	case e.Text("HOME") == "":
-		e.Check("REMEDIATION_STATE_DIR", errors.New("with no home directory, it must say where the agent's runs are remembered"))
+		e.Check("REMEDIATION_STATE_DIR", errors.New("with no home directory, it must say where to keep state"))
 	}
 	return filepath.Join(e.Text("HOME"), ".local/state/cofferdam")
 }

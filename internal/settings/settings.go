@@ -33,8 +33,8 @@ func Sandbox(getenv func(string) string) (*local.Options, error) {
 	}, e.Err()
 }
 
-// Remediation loads the fixer's options, all but the forge and the agent.
-func Remediation(getenv func(string) string) (*remediation.Options, error) {
+// loadRemediation loads the fixer's options, all but the forge and the agent.
+func loadRemediation(getenv func(string) string) (*remediation.Options, error) {
 	e := env.New(getenv)
 	ca := e.Authorities()
 	opts := &remediation.Options{
@@ -83,8 +83,8 @@ type GitHub struct {
 	NoWatch bool
 }
 
-// LoadGitHub loads the GitHub settings.
-func LoadGitHub(getenv func(string) string, log *slog.Logger) (hub GitHub, err error) {
+// loadGitHub loads the GitHub settings.
+func loadGitHub(getenv func(string) string, log *slog.Logger) (hub GitHub, err error) {
 	e := env.New(getenv)
 	hub.Forge = github.Options{
 		Fork:    e.Flag("REMEDIATION_USE_FORK"),

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	gocmp "github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -65,6 +66,16 @@ func ErrorSays(t testing.TB, err error, parts ...string) {
 		return
 	}
 	Contains(t, err.Error(), parts...)
+}
+
+// Eventually waits for something that another process brings about. The limit only keeps a failure from hanging.
+func Eventually(t testing.TB, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(3 * time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("it never came about")
+		}
+	}
 }
 
 // Files maps paths to contents. A content that begins with "#!" is executable,

@@ -100,6 +100,15 @@ type Group struct {
 	Findings  []Finding `json:"findings"`
 }
 
+// Weight is the highest severity among the findings: 4 for critical, down to 0 for none.
+func (g Group) Weight() (highest int) {
+	weights := map[string]int{"low": 1, "medium": 2, "moderate": 2, "high": 3, "critical": 4}
+	for _, row := range g.Findings {
+		highest = max(highest, weights[row.Severity])
+	}
+	return highest
+}
+
 // Groups cleans rows and groups them by repository, ecosystem and package, in
 // that order. Repositories are compared without regard to case, as on GitHub.
 // The error names each bad row.

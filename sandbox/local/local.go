@@ -66,6 +66,12 @@ func New(opts *Options) (*Driver, error) {
 	return &Driver{opts: o, proxy: &egress.Proxy{Upstream: o.Proxy, CA: o.CA}}, nil
 }
 
+// Reap implements [sandbox.Reaper]. Only files are ever left: the processes die with their worker.
+func (d *Driver) Reap(context.Context) error {
+	sweep(d.opts.Dir)
+	return nil
+}
+
 // Open implements [sandbox.Driver]. The first call also removes the files of
 // sandboxes whose worker was killed.
 func (d *Driver) Open(ctx context.Context, spec sandbox.Spec) (sandbox.Machine, error) {

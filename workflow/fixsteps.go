@@ -1,0 +1,153 @@
+package workflow
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"go.temporal.io/sdk/activity"
+
+	"github.com/cofferdam/cofferdam/githubchecks"
+	"github.com/cofferdam/cofferdam/internal/names"
+	"github.com/cofferdam/cofferdam/remediation"
+	"github.com/cofferdam/cofferdam/remediation/findings"
+	"github.com/cofferdam/cofferdam/sandbox"
+)
+
+// maxDiff is how much of a fix an approver is shown.
+const maxDiff = 200 << 10
+
+var errNoGitHub = final("this worker has no credentials for GitHub")
+
+// permitFix checks a payload as if nobody had. With findings, they must be valid, and all about the group.
+func (e *Engine) permitFix(ctx context.Context, run Run, group findings.Group) error {
+	owner, err := e.permit(ctx, run, remediationType)
+	if err != nil {
+		return err
+	} else if !names.IsRepo(group.Repo) || !owner.HasRepo(group.Repo) {
+		return final("the owner %q is not granted this repository", owner.Name)
+	} else if e.opts.Fixer == nil {
+		return errNoGitHub
+	}
+	groups, err := findings.Groups(group.Findings)
+	if err != nil || len(groups) > 1 || len(groups) == 1 && fixID(groups[0]) != fixID(group) {
+		return final("the findings are not valid, or are not those of this package")
+	}
+	return nil
+}
+
+func take(ctx context.Context, slots chan struct{}) (giveBack func(), err error) {
+	select {
+	case slots <- struct{}{}:
+		return func() { <-slots }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// propose makes and proves a fix, and publishes nothing. Without the agent it is safe to repeat.
+func (e *Engine) propose(ctx context.Context, f fix, withAgent bool) (p proposed, err error) {
+	if err := e.permitFix(ctx, f.Run, f.Group); err != nil {
+		return p, err
+	}
+	slots := e.agentSlots
+	if !withAgent {
+		if p.Result, err = e.backingOff(ctx, f); err != nil || p.Result.Status != "" {
+			return p, err
+		}
+		slots = e.slots
+	}
+	giveBack, err := take(ctx, slots)
+	if err != nil {
+		return p, err
+	}
+	defer giveBack()
+	results, err := e.opts.Fixer.Fix(ctx, remediation.Request{Findings: f.Group.Findings, Retry: f.Run.Retry, Hold: true, WithoutAgent: !withAgent})
+	if ctx.Err() != nil {
+		return p, ctx.Err()
+	} else if err != nil || len(results) != 1 {
+		return p, final("%v", cmp.Or(err, errors.New("there are no findings")))
+	}
+	r := results[0]
+	activity.GetMetricsHandler(ctx).Counter("cofferdam_agent_cost_microdollars").Inc(int64(r.CostUSD * 1e6))
+	if p.Result, p.Result.Diff = bounded(r, 50, 1000), ""; r.Held != nil {
+		if f.Approval > 0 {
+			p.Result.Diff = shorten(r.Diff, maxDiff)
+		}
+		p.Proposal, err = e.put(ctx, r.Held)
+	} else if !r.NeedsAgent {
+		err = e.remember(ctx, f.Group, r, r.Status == remediation.Failed || r.Status == remediation.NoFix || r.Status == remediation.NotAffected)
+	}
+	return p, err
+}
+
+func (e *Engine) publish(ctx context.Context, f fix) (p proposed, err error) {
+	held, err := get[remediation.Proposal](ctx, e, f.Proposal)
+	if err != nil {
+		return p, err
+	} else if fixID(held.Group) != fixID(f.Group) {
+		return p, final("the proposal is for another package")
+	} else if err := e.permitFix(ctx, f.Run, held.Group); err != nil {
+		return p, err
+	}
+	giveBack, err := take(ctx, e.slots)
+	if err != nil {
+		return p, err
+	}
+	defer giveBack()
+	r, err := e.opts.Fixer.Deliver(ctx, remediation.Delivery{Proposal: &held, Proceed: func(ctx context.Context) error { return e.stillWanted(ctx, f.Run) }})
+	if failed, ok := errors.AsType[*sandbox.PhaseError](err); ok && failed.Step == "gate" {
+		return p, final("%v", err)
+	} else if err != nil {
+		return p, err
+	}
+	// An earlier attempt got as far as the pull request.
+	if open := r; activity.GetInfo(ctx).Attempt > 1 && r.Status == remediation.Skipped && r.PRNumber != 0 && r.Branch == f.Result.Branch {
+		r = f.Result
+		r.Commit, r.PRURL, r.PRNumber, r.Error = open.Commit, open.PRURL, open.PRNumber, open.Error
+	}
+	r.Usage = held.Usage
+	if p.Result = bounded(r, 50, 1000); e.opts.Checks != nil && r.PRNumber != 0 && r.Status != remediation.Skipped && r.Status != remediation.Declined {
+		p.Watch = &githubchecks.Watch{Timing: e.opts.Checks.Timing()}
+	}
+	if err := e.remember(ctx, f.Group, r, false); err != nil {
+		p.Result.Error = cmp.Or(r.Error, "store phase: "+err.Error())
+	}
+	return p, nil
+}
+
+// settle remembers a fix that failed between activities, or was not approved.
+func (e *Engine) settle(ctx context.Context, f fix) (struct{}, error) {
+	// An owner who lacks the repository must not make it back off for those who have it.
+	if e.permitFix(ctx, f.Run, f.Group) != nil {
+		return struct{}{}, nil
+	}
+	return struct{}{}, e.remember(ctx, f.Group, f.Result, true)
+}
+
+func (e *Engine) poll(ctx context.Context, f fix) (githubchecks.Verdict, error) {
+	if err := e.permitFix(ctx, f.Run, f.Group); err != nil {
+		return githubchecks.Verdict{}, err
+	} else if e.opts.Checks == nil {
+		return githubchecks.Verdict{}, final("this worker does not watch CI")
+	}
+	verdict, err := e.opts.Checks.Poll(ctx, githubchecks.PullRequest{Repo: f.Group.Repo, Number: f.Result.PRNumber, Commit: f.Result.Commit})
+	// The watch needs only their states and names. The rest is others' text, of any length.
+	for i, check := range verdict.Checks {
+		verdict.Checks[i] = githubchecks.Check{Name: shorten(check.Name, 100), State: check.State, CheckRunID: check.CheckRunID}
+	}
+	return verdict, err
+}
+
+func (e *Engine) repair(ctx context.Context, f fix) (remediation.RepairResult, error) {
+	if err := e.permitFix(ctx, f.Run, f.Group); err != nil {
+		return remediation.RepairResult{}, err
+	}
+	done := e.opts.Fixer.Repair(ctx, remediation.RepairRequest{
+		Repo: f.Group.Repo, Group: f.Group, Number: f.Result.PRNumber, Commit: f.Result.Commit, Retry: f.Run.Retry,
+		Proceed: func(ctx context.Context) error { return e.stillWanted(ctx, f.Run) },
+	})
+	activity.GetMetricsHandler(ctx).Counter("cofferdam_agent_cost_microdollars").Inc(int64(done.CostUSD * 1e6))
+	done.Notes = first(done.Notes, 50)
+	return done, nil
+}
