@@ -4,10 +4,11 @@ override FINDINGS := $(value FINDINGS)
 export REPO FINDINGS
 
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+WORKFLOWCHECK := go.temporal.io/sdk/contrib/tools/workflowcheck@v0.6.0
 
 # Where the set-up puts a program that the system has no package for.
 export PATH := $(PATH):$(CURDIR)/build/tools/bin
-FOR_TESTS := git bwrap socat node npm ssh-keygen python3 venv uv
+FOR_TESTS := git bwrap socat node npm ssh-keygen python3 venv uv temporal
 
 .PHONY: run test test-all race lint bench build
 
@@ -30,17 +31,19 @@ race:
 	@sh internal/scripts/setup.sh $(FOR_TESTS) gcc
 	go test -race -skip '^TestSlow' -timeout 20m ./...
 
-## lint: type-check and lint all code, tests too
+## lint: type-check and lint all code, tests too, and check that workflows are deterministic
 lint:
 	go vet ./...
 	go run $(GOLANGCI_LINT) run
+	go run $(WORKFLOWCHECK) -test=false ./workflow
 
-## bench: compare one fix with the bare commands, count the rate limit that watching spends, and measure the key proxy
+## bench: compare one fix with the bare commands, count the rate limit that watching spends, and measure the key proxy and a large run
 bench:
-	@sh internal/scripts/setup.sh git bwrap socat node npm ssh-keygen
+	@sh internal/scripts/setup.sh $(FOR_TESTS)
 	go test -run '^$$' -bench . -benchtime 10x ./cmd/cofferdam
 	go test -run '^$$' -bench . -benchtime 2x ./githubchecks
 	go test -run '^$$' -bench . -benchtime 1000x ./cmd/cofferdam-keyproxy
+	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./workflow
 
 build:
 	@CGO_ENABLED=0 go build -o build/ ./cmd/...

@@ -1,9 +1,9 @@
 #!/bin/sh
 # setup.sh PROGRAM...: installs those of the programs that are missing, with the system's
-# package manager. "venv" is Python's module. uv, which few systems have, goes in build/tools.
+# package manager. "venv" is Python's module. uv and temporal, which few systems have, go in build/tools.
 set -eu
 
-packages= uv=
+packages= tools=
 for program; do
 	command -v "$program" >/dev/null && continue
 	case $program in
@@ -11,7 +11,7 @@ for program; do
 	node) packages="$packages nodejs" ;;
 	ssh-keygen) command -v apt-get >/dev/null && packages="$packages openssh-client" || packages="$packages openssh" ;;
 	venv) python3 -c 'import ensurepip, pip' 2>/dev/null || ! command -v apt-get >/dev/null || packages="$packages python3-venv python3-pip" ;;
-	uv) uv=missing ;;
+	uv | temporal) tools="$tools $program" ;;
 	*) packages="$packages $program" ;;
 	esac
 done
@@ -51,20 +51,24 @@ install_packages() {
 	fi
 }
 
-# Only uv itself is put on the PATH, and not the Python or the libraries beside it.
-install_uv() {
-	echo "Installing uv in build/tools" >&2
-	tools=$PWD/build/tools
-	rm -rf "$tools/uv"
+# Only the program itself is put on the PATH, and not the Python or the libraries beside it.
+install_tool() {
+	echo "Installing $1 in build/tools" >&2
+	prefix=$PWD/build/tools/$1
+	rm -rf "$prefix"
 	if command -v micromamba >/dev/null; then
-		micromamba create -y -q -p "$tools/uv" -c conda-forge uv >/dev/null
+		micromamba create -y -q -p "$prefix" -c conda-forge "$(echo "$1" | sed s/temporal/temporalio-cli/)" >/dev/null
+	elif [ "$1" = uv ]; then
+		python3 -m venv "$prefix" && "$prefix/bin/python" -m pip install -q uv
 	else
-		python3 -m venv "$tools/uv" && "$tools/uv/bin/python" -m pip install -q uv
-	fi && mkdir -p "$tools/bin" && ln -sf ../uv/bin/uv "$tools/bin/uv"
+		XDG_CACHE_HOME=$prefix/bin go run ./workflow/devserver/internal/download && mv "$prefix"/bin/temporal-cli-* "$prefix/bin/temporal"
+	fi && mkdir -p build/tools/bin && ln -sf "../$1/bin/$1" "build/tools/bin/$1"
 }
 
 [ -z "$packages" ] || install_packages || give_up "The packages could not be installed."
-if [ -n "$uv" ] && ! install_uv; then
-	echo "uv could not be installed. Without it the tests of the LiteLLM lock are skipped." >&2
-	[ -z "${CI-}" ]
-fi
+for tool in $tools; do
+	if ! install_tool "$tool"; then
+		echo "$tool could not be installed, so the tests that need it are skipped." >&2
+		[ -z "${CI-}" ]
+	fi
+done

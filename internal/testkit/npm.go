@@ -9,6 +9,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"path"
@@ -60,28 +61,39 @@ func NewNPMRegistry(t testing.TB) *NPMRegistry {
 // The last of a package is its latest.
 func (r *NPMRegistry) Publish(releases ...string) {
 	r.t.Helper()
+	for _, release := range releases {
+		r.PublishFiles(release, nil)
+	}
+}
+
+// PublishFiles adds one release, with files beside its package.json.
+func (r *NPMRegistry) PublishFiles(release string, files Files) {
+	r.t.Helper()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, release := range releases {
-		id, members, _ := strings.Cut(release, " ")
-		at := strings.LastIndex(id, "@")
-		name, version := id[:at], id[at+1:]
-		manifest := strings.TrimSuffix(fmt.Sprintf(`{"name": %q, "version": %q, %s`, name, version, members), ", ")
+	id, members, _ := strings.Cut(release, " ")
+	at := strings.LastIndex(id, "@")
+	name, version := id[:at], id[at+1:]
+	manifest := strings.TrimSuffix(fmt.Sprintf(`{"name": %q, "version": %q, %s`, name, version, members), ", ")
 
-		var tarball bytes.Buffer
-		zipped := gzip.NewWriter(&tarball)
-		archive := tar.NewWriter(zipped)
-		Must(r.t, archive.WriteHeader(&tar.Header{Name: "package/package.json", Mode: 0o644, Size: int64(len(manifest) + 1)}))
-		_, err := archive.Write([]byte(manifest + "}"))
-		Must(r.t, err, archive.Close(), zipped.Close())
-		location, sum := fmt.Sprintf("/%s/-/%s-%s.tgz", name, path.Base(name), version), sha512.Sum512(tarball.Bytes())
-
-		p := cmp.Or(r.packages[name], &packument{Name: name, Versions: map[string]json.RawMessage{}})
-		p.Tags = map[string]string{"latest": version}
-		p.Versions[version] = fmt.Appendf(nil, `%s, "dist": {"tarball": %q, "integrity": "sha512-%s"}}`,
-			manifest, r.URL+location, base64.StdEncoding.EncodeToString(sum[:]))
-		r.packages[name], r.tarballs[location] = p, tarball.Bytes()
+	var tarball bytes.Buffer
+	zipped := gzip.NewWriter(&tarball)
+	archive := tar.NewWriter(zipped)
+	all := Files{"package.json": manifest + "}"}
+	maps.Copy(all, files)
+	for file, content := range all {
+		Must(r.t, archive.WriteHeader(&tar.Header{Name: "package/" + file, Mode: 0o644, Size: int64(len(content))}))
+		_, err := archive.Write([]byte(content))
+		Must(r.t, err)
 	}
+	Must(r.t, archive.Close(), zipped.Close())
+	location, sum := fmt.Sprintf("/%s/-/%s-%s.tgz", name, path.Base(name), version), sha512.Sum512(tarball.Bytes())
+
+	p := cmp.Or(r.packages[name], &packument{Name: name, Versions: map[string]json.RawMessage{}})
+	p.Tags = map[string]string{"latest": version}
+	p.Versions[version] = fmt.Appendf(nil, `%s, "dist": {"tarball": %q, "integrity": "sha512-%s"}}`,
+		manifest, r.URL+location, base64.StdEncoding.EncodeToString(sum[:]))
+	r.packages[name], r.tarballs[location] = p, tarball.Bytes()
 }
 
 // NPM runs npm against the registry, with an empty cache and no scripts.
