@@ -57,6 +57,8 @@ func addActivity[In, Out any](e *Engine, w worker.Registry, name string, run fun
 		out, err := run(ctx, in)
 		if err == nil {
 			return out, nil
+		} else if errors.Is(context.Cause(ctx), worker.ErrWorkerShutdown) {
+			return out, errors.New("the worker was stopped")
 		} else if ctx.Err() != nil {
 			return out, ctx.Err()
 		}

@@ -97,7 +97,7 @@ func (f *fix) conclude(ctx flow.Context, result remediation.Result) {
 
 // watch drives the rules of package githubchecks with durable timers.
 func (f *fix) watch(ctx flow.Context) error {
-	for flow.GetInfo(ctx).GetCurrentHistoryLength() < maxWatchEvents {
+	for info := flow.GetInfo(ctx); info.GetCurrentHistoryLength() < maxWatchEvents && !info.GetContinueAsNewSuggested(); {
 		verdict, err := do[githubchecks.Verdict](ctx, f.Run, task{name: pollActivity, summary: "Read the checks", attempts: 1}, f.lean())
 		if ctx.Err() != nil {
 			return ctx.Err()

@@ -99,7 +99,7 @@ func remediate(ctx flow.Context, s step) (ActivityResult, error) {
 		return ActivityResult{}, err
 	}
 	b.Work, b.Results = nil, append(b.Results, results...)
-	return do[ActivityResult](ctx, s.Run, task{name: gatherActivity, summary: "Gather the results"}, b)
+	return endWith(ctx, s.Run, task{name: gatherActivity, summary: "Gather the results"}, b)
 }
 
 // fixBatch gives each group a child, and returns the blob of their results.

@@ -124,7 +124,16 @@ func WorkflowType[P any](spec Spec, run func(flow.Context, Call[P]) (Output, err
 			if err != nil {
 				return ActivityResult{}, err
 			}
-			return do[ActivityResult](ctx, s.Run, task{name: outputActivity, summary: "Keep the output"}, finished{d.Dispatched, out})
+			return endWith(ctx, s.Run, task{name: outputActivity, summary: "Keep the output"}, finished{d.Dispatched, out})
 		},
 	}
+}
+
+// endWith runs the activity that gives a workflow type's result, and lists the workflow under that status.
+func endWith(ctx flow.Context, run Run, t task, in any) (ActivityResult, error) {
+	result, err := do[ActivityResult](ctx, run, t, in)
+	if err != nil {
+		return result, err
+	}
+	return result, flow.UpsertMemo(ctx, map[string]any{statusMemo: result.Status})
 }

@@ -67,8 +67,8 @@ func TestOneCommandTakesAlertsToAPullRequestOnASchedule(t *testing.T) {
 	testkit.Contains(t, get(t, worker.endpoints+"/metrics", ""), "cofferdam_fixes_total{", `status="fixed"`, "temporal_activity_execution_latency")
 	testkit.Contains(t, get(t, worker.endpoints+"/api/v1/workflows/fix-acme/runs", "wrong"), "403")
 
-	// The history outlasts a graceful stop, and the schedule does not begin again.
-	testkit.Must(t, worker.Process.Signal(syscall.SIGTERM), worker.wait())
+	// The history outlasts Ctrl-C, and the schedule does not begin again.
+	testkit.Must(t, syscall.Kill(-worker.Process.Pid, syscall.SIGINT), worker.wait())
 	testkit.Equal(t, get(t, w.start("--dev").endpoints+"/api/v1/workflows/fix-acme/runs", apiToken), runs)
 	temporal, err := durable.Dial(t.Context(), client.Options{HostPort: address})
 	testkit.Must(t, err)
@@ -119,7 +119,7 @@ func TestTheCommandLineRunsShowsApprovesAndCancels(t *testing.T) {
 	w.await(workflow.NewClient(server.Client, ""), workflow.Ref{WorkflowID: run})
 	testkit.Contains(t, cofferdam(0, "show", run), "fixes (cve_dependency_remediation): 1 fixed.", "v1.0.0 -> v1.0.1", "/pull/1")
 
-	testkit.Equal(t, gjson.Get(cofferdam(0, "run", "fix-acme", "--json"), "result.activity_results.1.summary").Str, "1 skipped.")
+	testkit.Contains(t, cofferdam(0, "run", "fix-acme", "--json"), `"summary": "1 skipped."`)
 	testkit.Contains(t, cofferdam(0, "runs", "fix-acme"), "canceled", run)
 	testkit.Contains(t, cofferdam(1, "run", "absent"), "no valid definition with the ID absent")
 	testkit.Contains(t, cofferdam(2, "show", "absent"), "no such run")

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"go.temporal.io/api/workflowservice/v1"
@@ -134,6 +135,7 @@ func (w *world) start(args ...string) process {
 	w.t.Helper()
 	p := process{Cmd: exec.CommandContext(context.Background(), "/proc/self/exe", args...)}
 	p.Dir, p.Env = w.dir, append([]string{"BE_THE_WORKER=1"}, w.env...)
+	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	stderr, err := p.StderrPipe()
 	testkit.Must(w.t, err, p.Start())
 	var log strings.Builder

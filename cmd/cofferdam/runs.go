@@ -66,11 +66,14 @@ func showDetail(cmd *cobra.Command, d workflow.Detail, asJSON bool) error {
 		}
 	}
 	for _, a := range run.Activities {
-		cut := ""
+		cut, more := "", ""
+		if id := d.WorkflowID + ":" + a.Output; a.Value == nil && slices.ContainsFunc(d.Steps, func(step workflow.Step) bool { return step.Child.WorkflowID == id }) {
+			more = "for more: cofferdam workflow show " + id
+		}
 		if a.Truncated {
 			cut = fmt.Sprintf("%d rows were left out, for the %s", a.LeftOut, strings.Join(a.Reasons, " and the "))
 		}
-		line(a.Status, fmt.Sprintf("%s (%s): %s", a.Output, a.Type, a.Summary), cut)
+		line(a.Status, fmt.Sprintf("%s (%s): %s", a.Output, a.Type, a.Summary), cut, more)
 	}
 	for _, started := range run.Triggered {
 		line("triggered", started.WorkflowID)

@@ -61,7 +61,7 @@ install_tool() {
 	elif [ "$1" = uv ]; then
 		python3 -m venv "$prefix" && "$prefix/bin/python" -m pip install -q uv
 	else
-		XDG_CACHE_HOME=$prefix/bin go run ./workflow/devserver/internal/download && mv "$prefix"/bin/temporal-cli-* "$prefix/bin/temporal"
+		fetched=$(go run ./workflow/devserver/internal/download) && mkdir -p "$prefix/bin" && cp "$fetched" "$prefix/bin/temporal"
 	fi && mkdir -p build/tools/bin && ln -sf "../$1/bin/$1" "build/tools/bin/$1"
 }
 

@@ -113,12 +113,15 @@ func Run(t testing.TB, dir string, env []string, args ...string) string {
 	return string(out)
 }
 
-// Build builds one of the project's binaries, statically, and returns its path.
+// Build builds one of the project's binaries, and returns its path.
 func Build(t testing.TB, name string) string {
 	t.Helper()
 	program := filepath.Join(t.TempDir(), name)
 	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-o", program, "github.com/cofferdam/cofferdam/cmd/"+name)
-	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
+	if name == "cofferdam-keyproxy" {
+		// It has to run in any sandbox. The others share the tests' own build cache.
+		cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
+	}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}

@@ -1,17 +1,18 @@
-// Download has Temporal's SDK put the server in the user's cache directory, and checks that it starts.
+// Download prints the path of a Temporal server, after having Temporal's SDK fetch one if need be.
 package main
 
 import (
 	"context"
+	"fmt"
 	"log"
 
 	"github.com/cofferdam/cofferdam/workflow/devserver"
 )
 
 func main() {
-	server, err := devserver.Start(context.Background(), devserver.Options{})
+	program, err := devserver.Program(context.Background())
 	if err != nil {
 		log.Fatal(err)
 	}
-	server.Stop()
+	fmt.Println(program)
 }
