@@ -43,11 +43,12 @@ func (s *Source) offer(ctx context.Context, proof *Proof, dryRun bool) (Result, 
 		return Result{}, err
 	}
 	st, err := s.stand(ctx, pulls, group)
-	if err != nil {
+	switch {
+	case err != nil:
 		return Result{}, err
-	} else if st.status != "" {
+	case st.status != "":
 		return s.settle(ctx, st, group, dryRun), nil
-	} else if s.addsOne(st) && s.openCount(pulls) >= s.fixer.opts.MaxOpen {
+	case s.addsOne(st) && s.openCount(pulls) >= s.fixer.opts.MaxOpen:
 		result = s.result(group)
 		s.fixer.overCap(&result)
 		return result, nil

@@ -55,11 +55,12 @@ func addActivity[In, Out any](e *Engine, w worker.Registry, name string, run fun
 		defer close(done)
 		go heartbeat(ctx, done)
 		out, err := run(ctx, in)
-		if err == nil {
+		switch {
+		case err == nil:
 			return out, nil
-		} else if errors.Is(context.Cause(ctx), worker.ErrWorkerShutdown) {
+		case errors.Is(context.Cause(ctx), worker.ErrWorkerShutdown):
 			return out, errors.New("the worker was stopped")
-		} else if ctx.Err() != nil {
+		case ctx.Err() != nil:
 			return out, ctx.Err()
 		}
 		// Made anew, because Temporal would also record each error that this one wraps.

@@ -34,7 +34,7 @@ func (c Catalog) checkTypes() error {
 	seen := map[string]bool{"workflow": true, "temporal": true, configuredWorkflow: true, batchWorkflow: true, fixWorkflow: true}
 	for _, t := range c.types() {
 		if seen[t.Name] || !outputName.MatchString(t.Name) || t.newParams == nil {
-			return fmt.Errorf("the type %q is taken, is not in snake case, or was not made by ActivityType or WorkflowType", t.Name)
+			return fmt.Errorf("the type %q is taken, is not in snake case, or was not made by ActivityType or ChildType", t.Name)
 		}
 		seen[t.Name] = true
 	}

@@ -144,12 +144,20 @@ func (c *Client) Runs(ctx context.Context, definition string, limit int) ([]Info
 	return runs, err
 }
 
+func (c *Client) about(ctx context.Context, ref Ref) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
+	description, err := c.temporal.DescribeWorkflow(ctx, ref.WorkflowID, ref.RunID)
+	if err != nil {
+		return nil, err
+	}
+	return description.RawResponse, nil
+}
+
 // describe finds one of our workflows, and the definition whose run it is a part of.
 func (c *Client) describe(ctx context.Context, ref Ref) (about *workflowservice.DescribeWorkflowExecutionResponse, definition string, err error) {
 	if !strings.HasPrefix(ref.WorkflowID, "cofferdam") || ref.RunID != "" && uuid.Validate(ref.RunID) != nil {
 		return nil, "", ErrNoRun
 	}
-	if about, err = c.temporal.DescribeWorkflowExecution(ctx, ref.WorkflowID, ref.RunID); err != nil && !isNotFound(err) {
+	if about, err = c.about(ctx, ref); err != nil && !isNotFound(err) {
 		return nil, "", err
 	}
 	root := strings.Split(cmp.Or(about.GetWorkflowExecutionInfo().GetRootExecution().GetWorkflowId(), ref.WorkflowID), ":")

@@ -255,7 +255,7 @@ const canceledError = "Canceled"
 func (e *Engine) stillWanted(ctx context.Context, run Run) error {
 	self := activity.GetInfo(ctx).WorkflowExecution
 	for _, ref := range []Ref{run.Ref, {self.ID, self.RunID}} {
-		about, err := e.temporal.DescribeWorkflowExecution(ctx, ref.WorkflowID, ref.RunID)
+		about, err := e.about(ctx, ref)
 		if err != nil {
 			return err
 		} else if about.GetWorkflowExtendedInfo().GetCancelRequested() || about.GetWorkflowExecutionInfo().GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING {

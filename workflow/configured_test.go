@@ -27,7 +27,7 @@ type countParams struct {
 }
 
 // count is an embedder's own workflow.
-var count = workflow.WorkflowType(workflow.Spec{Name: "count", Input: workflow.OptionalInput}, func(_ flow.Context, call workflow.Call[countParams]) (workflow.Output, error) {
+var count = workflow.ChildType(workflow.Spec{Name: "count", Input: workflow.OptionalInput}, func(_ flow.Context, call workflow.Call[countParams]) (workflow.Output, error) {
 	return workflow.Output{Value: len(call.Rows) * call.Params.Times, Summary: "counted"}, nil
 })
 

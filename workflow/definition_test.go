@@ -36,7 +36,7 @@ const faulty = `workflows:
       - activities:
           - {type: dependabot_alerts, output: Alerts, parameters: {org: acme, repos: [a/b]}}
           - {type: log, input: Alerts, output: a, parameters: {log_attrs: repo, level: loud}}
-          - {type: cve_dependency_remediation, output: a, parameters: {max_rows: "5", aproval: true}}
+          - {type: cve_dependency_remediation, output: a, parameters: {max_rows: "5", approved: true}}
       - activities: []
       - activities:
           - {type: workflow, input: a, output: b, parameters: {workflow: cve_dependency_remediation}}
@@ -56,7 +56,7 @@ func TestEveryFaultHasItsLine(t *testing.T) {
 		"f:3: a definition cannot name its owner", "f:4: enabled must be true or false", "f:5: hour is 24", "f:5: a schedule of the type interval needs interval_minutes",
 		"f:6: each of trigger_workflows", `f:9: the output "Alerts" must be in snake case`, "f:9: give either org",
 		`f:10: the input "Alerts" is not the output of an earlier stage`, "f:10: log_attrs must be a list, as in [repo]", `f:10: level is "loud"`,
-		`f:11: the output "a" is named twice`, "f:11: cve_dependency_remediation needs an input", "f:11: max_rows must be a whole number", `f:11: "aproval" is not a key here`,
+		`f:11: the output "a" is named twice`, "f:11: cve_dependency_remediation needs an input", "f:11: max_rows must be a whole number", `f:11: "approved" is not a key here`,
 		"f:12: activities is required", "f:14: type: workflow is the old form", `f:15: the input "nowhere"`, "f:15: findings_file takes no input", "f:15: path must lie within",
 		"f:15: max_rows is 201, and the operator's cap is 200", "f:16: to must be text; put 5 in quotes", `f:16: "to" is given twice`, "f:17: each of activities must be keys with values",
 		"f:18: stages is required", "f:18: the name \"one!\" gives the ID one", "f:19: watch_scans needs a graph", "f:20: name is required",

@@ -22,11 +22,12 @@ var errNoGitHub = final("this worker has no credentials for GitHub")
 // permitFix checks a payload as if nobody had. With findings, they must be valid, and all about the group.
 func (e *Engine) permitFix(ctx context.Context, run Run, group findings.Group) error {
 	owner, err := e.permit(ctx, run, remediationType)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if !names.IsRepo(group.Repo) || !owner.HasRepo(group.Repo) {
+	case !names.IsRepo(group.Repo) || !owner.HasRepo(group.Repo):
 		return final("the owner %q is not granted this repository", owner.Name)
-	} else if e.opts.Fixer == nil {
+	case e.opts.Fixer == nil:
 		return errNoGitHub
 	}
 	groups, err := findings.Groups(group.Findings)
@@ -119,8 +120,8 @@ func (e *Engine) publish(ctx context.Context, f fix) (p proposed, err error) {
 // settle remembers a fix that failed between activities, or was not approved.
 func (e *Engine) settle(ctx context.Context, f fix) (struct{}, error) {
 	// An owner who lacks the repository must not make it back off for those who have it.
-	if e.permitFix(ctx, f.Run, f.Group) != nil {
-		return struct{}{}, nil
+	if err := e.permitFix(ctx, f.Run, f.Group); err != nil {
+		return struct{}{}, err
 	}
 	return struct{}{}, e.remember(ctx, f.Group, f.Result, true)
 }

@@ -25,7 +25,7 @@ func TestHandler(t *testing.T) {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL+"/api/v1/workflows/"+path, nil)
 		testkit.Must(t, err)
 		request.Header.Set("Last-Event-ID", lastEvent)
-		response, err := server.Client().Do(request) //nolint:bodyclose // the caller does
+		response, err := server.Client().Do(request)
 		testkit.Must(t, err)
 		return response.StatusCode, response.Body
 	}

@@ -62,12 +62,7 @@ func TestACutKeepsTheMostSevereAndStarvesNone(t *testing.T) {
 	stop := r.work()
 	var turns []string
 	for range 5 {
-		ref := r.start("x")
-		for range r.Events(t.Context(), ref, 0) { //nolint:revive // it waits for the end
-		}
-		detail, err := r.Show(t.Context(), ref)
-		testkit.Must(t, err)
-		run := ended{detail}
+		run := r.end(r.start("x"))
 		testkit.Equal(t, run.get("activity_results.0.truncated_reasons"), `["row_limit"]`)
 		turns = append(turns, run.get("activity_results.1.value.per_dependency.#.package"))
 	}

@@ -198,17 +198,24 @@ func (e ended) fixes() (fixes []string) {
 	return fixes
 }
 
-func (r *rig) await(ref workflow.Ref, want workflow.Status) ended {
+func (r *rig) end(ref workflow.Ref) ended {
 	r.t.Helper()
 	for _, err := range r.Events(r.t.Context(), ref, 0) {
 		testkit.Must(r.t, err)
 	}
 	detail, err := r.Show(r.t.Context(), ref)
-	if testkit.Must(r.t, err); detail.Status != want {
-		shown, _ := json.Marshal(detail)
+	testkit.Must(r.t, err)
+	return ended{detail}
+}
+
+func (r *rig) await(ref workflow.Ref, want workflow.Status) ended {
+	r.t.Helper()
+	run := r.end(ref)
+	if run.Status != want {
+		shown, _ := json.Marshal(run)
 		r.t.Fatalf("want a run that is %s, got %s", want, shown)
 	}
-	return ended{detail}
+	return run
 }
 
 func (r *rig) run(id string, want workflow.Status) ended {

@@ -53,6 +53,8 @@ type unit struct {
 	handled time.Time
 }
 
+func (u *unit) isFindings() bool { return u.fault == nil }
+
 func unitsOf(rows []json.RawMessage) (units []*unit) {
 	byPackage := map[[3]string]*unit{}
 	for _, row := range rows {
@@ -93,7 +95,7 @@ func (e *Engine) cut(ctx context.Context, rows []json.RawMessage, most limits) (
 	for _, u := range units {
 		if !most.inTurn {
 			break
-		} else if u.handled = last; u.fault == nil && most.owner.HasRepo(u.Repo) {
+		} else if u.handled = last; u.isFindings() && most.owner.HasRepo(u.Repo) {
 			record, err := e.recall(ctx, u.Group)
 			if u.handled = record.At; err != nil {
 				return nil, cut, err
@@ -111,7 +113,7 @@ func (e *Engine) cut(ctx context.Context, rows []json.RawMessage, most limits) (
 			cut.Reasons = append(cut.Reasons, "byte_limit")
 		}
 		// A package with more findings than the cap would otherwise never be fixed, and would hold up all behind it.
-		if len(cut.Reasons) > 0 && (len(kept) > 0 || u.fault != nil) {
+		if len(cut.Reasons) > 0 && (len(kept) > 0 || !u.isFindings()) {
 			break
 		}
 		kept, cut.Reasons = append(kept, u.rows...), nil

@@ -108,10 +108,10 @@ func builtIn[P any](spec Spec, run func(*Engine, context.Context, Call[P]) (Outp
 	}}
 }
 
-// WorkflowType makes a type that runs as a child workflow of that name, so run
+// ChildType makes a type that runs as a child workflow of that name, so run
 // must be deterministic. Register its own activities on the worker yourself. Its
 // rows and its output travel in payloads, so rows are cut to 1,000,000 bytes at most.
-func WorkflowType[P any](spec Spec, run func(flow.Context, Call[P]) (Output, error)) Type {
+func ChildType[P any](spec Spec, run func(flow.Context, Call[P]) (Output, error)) Type {
 	return Type{
 		Spec: spec, newParams: func() any { return new(P) }, addActivities: func(*Engine, worker.Registry) {},
 		workflow: func(ctx flow.Context, s step) (ActivityResult, error) {

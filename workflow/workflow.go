@@ -3,7 +3,7 @@
 // Start with [Register], which adds it all to a worker of yours: workflows
 // configured in YAML, their schedules, and the built-in activity types, of which
 // cve_dependency_remediation is the main one. Add your own with [ActivityType]
-// and [WorkflowType]. A [Client] starts runs, shows them, approves and cancels.
+// and [ChildType]. A [Client] starts runs, shows them, approves and cancels.
 //
 // Temporal's history is the only record of a run. No payload holds a secret, and
 // what is too large for one goes through [Blobs].

@@ -172,8 +172,11 @@ func TestSlowAWorkerIsKilledDuringEachStep(t *testing.T) {
 					return
 				}
 				for _, id := range []string{(<-started).WorkflowID, "cofferdam-fix:acme/app:go:" + lib} {
-					about, _ := server.Client.DescribeWorkflowExecution(t.Context(), id, "")
-					for _, pending := range about.GetPendingActivities() {
+					about, err := server.Client.DescribeWorkflow(t.Context(), id, "")
+					if err != nil {
+						continue
+					}
+					for _, pending := range about.RawResponse.GetPendingActivities() {
 						identity, _, _ := strings.Cut(pending.GetLastWorkerIdentity(), "@")
 						if pid, _ := strconv.Atoi(identity); pid > 1 && pending.GetState() == enumspb.PENDING_ACTIVITY_STATE_STARTED && syscall.Kill(pid, syscall.SIGKILL) == nil {
 							killed++

@@ -117,11 +117,12 @@ func runCommand() *cobra.Command {
 		Use: "run ID", Short: "Start a run of a definition, and follow it to its end", Args: cobra.ExactArgs(1),
 		RunE: withRuns(func(cmd *cobra.Command, args []string, runs *workflow.Client) error {
 			ref, err := runs.Start(cmd.Context(), idOf(args[0]), opts)
-			if err != nil {
+			switch {
+			case err != nil:
 				return err
-			} else if detach && asJSON {
+			case detach && asJSON:
 				return showJSON(cmd, ref)
-			} else if detach {
+			case detach:
 				return show(cmd, ref.WorkflowID+"\n")
 			}
 			detail, err := follow(cmd, runs, ref)

@@ -73,6 +73,7 @@ func Read(name string, r io.Reader) *File {
 		if n, _ := fmt.Sscanf(problem.text, "line %d:", &problem.line); n == 1 {
 			_, problem.text, _ = strings.Cut(problem.text, ": ")
 		}
+		problem.text = strings.Replace(problem.text, "any token", "any token, such as a tab in the indentation, a backtick or an @", 1)
 		f.Documents, f.faults = nil, []fault{problem}
 	}
 	return f
