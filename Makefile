@@ -20,16 +20,16 @@ run: build
 ## test: run all tests but those named TestSlow…
 test:
 	@sh internal/scripts/setup.sh $(FOR_TESTS)
-	go test -skip '^TestSlow' ./...
+	go test -timeout 20m -skip '^TestSlow' ./...
 
 ## test-all: run those too, with the real coding agents from npm
 test-all: test
 	go test -timeout 25m -run '^TestSlow' ./...
 
-## race: run the tests of make test under the race detector
+## race: run the tests of make test under the race detector, but for the packages that mostly wait on package managers
 race:
 	@sh internal/scripts/setup.sh $(FOR_TESTS) gcc
-	go test -race -skip '^TestSlow' -timeout 20m ./...
+	go test -race -skip '^TestSlow' -timeout 20m $$(go list ./... | grep -vE '/(npm|golang|cmd/cofferdam|examples/.*)$$')
 
 ## lint: type-check and lint all code, tests too, and check that workflows are deterministic
 lint:

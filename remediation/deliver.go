@@ -15,7 +15,7 @@ type Delivery struct {
 	Repo, Base string
 	// Proposal is [Result.Held]. It is checked and proved again.
 	Proposal *Proposal
-	// Proceed, if set, is asked just before the push and the pull request. An error from it stops them.
+	// Proceed, if set, is asked just before each write to the forge. An error from it stops that.
 	Proceed func(context.Context) error
 }
 

@@ -41,6 +41,8 @@ type Request struct {
 	// WithoutAgent skips a fix that would need a new run of the agent, and sets
 	// [Result.NeedsAgent]. Such a request costs nothing, and so is safe to repeat.
 	WithoutAgent bool
+	// Proceed is as in [Delivery].
+	Proceed func(context.Context) error
 }
 
 // job is all that a request wants of one repository.

@@ -207,7 +207,9 @@ func (s *site) settle(ctx context.Context, st standing, group findings.Group, dr
 	}
 	var err error
 	if pr.Unfinished {
-		_, err = s.fixer.opts.Forge.Submit(ctx, s.repo.slug, forge.Draft{Existing: &pr})
+		if err = s.mayPublish(ctx); err == nil {
+			_, err = s.fixer.opts.Forge.Submit(ctx, s.repo.slug, forge.Draft{Existing: &pr})
+		}
 	}
 	if err = inStep(ctx, "pull_request", errors.Join(err, s.supersede(ctx, st.outdated, pr))); err != nil {
 		result.Error = s.fixer.show(err.Error())
@@ -219,6 +221,9 @@ func (s *site) supersede(ctx context.Context, outdated []forge.PullRequest, succ
 	for _, old := range outdated {
 		if slices.ContainsFunc(old.Marker.Moved, func(version string) bool { return slices.Contains(successor.Marker.Holds, version) }) {
 			continue // it moves a copy that its successor leaves
+		}
+		if stopped := s.mayPublish(ctx); stopped != nil {
+			return errors.Join(err, stopped)
 		}
 		if failure := s.fixer.opts.Forge.Supersede(ctx, s.repo.slug, old, successor); failure != nil {
 			err = errors.Join(err, fmt.Errorf("closing %s: %w", old.URL, failure))

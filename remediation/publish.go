@@ -137,6 +137,9 @@ func (s *Source) destination(ctx context.Context) (repository, error) {
 	if s.fork.slug != "" {
 		return s.fork, nil
 	}
+	if err := s.mayPublish(ctx); err != nil {
+		return repository{}, inStep(ctx, "fork", err)
+	}
 	name, err := s.fixer.opts.Forge.Fork(ctx, s.repo.slug, forge.Ref{Branch: s.base, Commit: s.git.Base})
 	if err != nil {
 		return repository{}, inStep(ctx, "fork", err)

@@ -31,7 +31,7 @@ type RepairRequest struct {
 	Commit string `json:"commit"`
 	// Retry allows one attempt, whatever came of earlier ones.
 	Retry bool `json:"retry,omitempty"`
-	// Proceed is as in [Delivery], and is asked before comments too.
+	// Proceed is as in [Delivery].
 	Proceed func(context.Context) error `json:"-"`
 }
 

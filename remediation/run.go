@@ -27,11 +27,10 @@ func (f *Fixer) run(ctx context.Context, j *job, lifetime time.Duration, req Req
 	for _, group := range j.groups {
 		j.results = append(j.results, newResult(j.repo.name, group.Ecosystem, group.Package))
 	}
-	site, tasks, room := f.guard(ctx, j, req.DryRun)
+	site, tasks, room := f.guard(ctx, j, req)
 	if len(tasks) == 0 {
 		return
 	}
-	site.retry = req.Retry
 	source, err := f.fetch(ctx, site, "", lifetime)
 	if err != nil {
 		for _, t := range tasks {
@@ -50,7 +49,7 @@ func (f *Fixer) run(ctx context.Context, j *job, lifetime time.Duration, req Req
 
 // guard settles the groups that need no sandbox. It returns the others, the most
 // severe first, and how many more pull requests may be opened.
-func (f *Fixer) guard(ctx context.Context, j *job, dryRun bool) (site *site, tasks []task, room int) {
+func (f *Fixer) guard(ctx context.Context, j *job, req Request) (site *site, tasks []task, room int) {
 	if !f.allows(j.repo) {
 		for i := range j.results {
 			j.results[i].Status, j.results[i].Detail = Skipped, "the repository is not on the allow-list"
@@ -62,6 +61,7 @@ func (f *Fixer) guard(ctx context.Context, j *job, dryRun bool) (site *site, tas
 	var pulls []forge.PullRequest
 	site, err := f.site(ctx, j.repo, j.base)
 	if err == nil {
+		site.retry, site.proceed = req.Retry, req.Proceed
 		pulls, err = site.pullRequests(ctx, j.groups...)
 	}
 	if err != nil {
@@ -78,7 +78,7 @@ func (f *Fixer) guard(ctx context.Context, j *job, dryRun bool) (site *site, tas
 		case err != nil:
 			*t.result = f.failed(*t.result, err)
 		case st.status != "":
-			*t.result = site.settle(ctx, st, group, dryRun)
+			*t.result = site.settle(ctx, st, group, req.DryRun)
 		case t.addsOne && room <= 0:
 			f.overCap(t.result)
 		default:

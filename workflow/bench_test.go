@@ -32,6 +32,9 @@ func BenchmarkScale(b *testing.B) {
 	for b.Loop() {
 		tenth, _ := run(1000)
 		whole, longest := run(10_000)
+		if longest > 10_000 {
+			b.Errorf("a history has %d events", longest)
+		}
 		b.ReportMetric(whole.Seconds(), "s-for-10000")
 		b.ReportMetric(float64(whole)/float64(tenth), "x-a-tenth")
 		b.ReportMetric(float64(longest), "events-at-most")

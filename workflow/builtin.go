@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -92,6 +93,9 @@ func (e *Engine) findingsFile(_ context.Context, call Call[fileParams]) (Output,
 		return Output{}, final("%v", err)
 	}
 	defer func() { _ = root.Close() }()
+	if call.Run.Owner.Name == DefaultOwner && isInOwnersDirectory(root.Name(), call.Params.Path) {
+		return Output{}, final("%s is in the directory of another owner", call.Params.Path)
+	}
 	file, err := openRegular(root, call.Params.Path)
 	if err != nil {
 		return Output{}, final("%v", err)
@@ -105,6 +109,15 @@ func (e *Engine) findingsFile(_ context.Context, call Call[fileParams]) (Output,
 		rows[i].Repo = cmp.Or(rows[i].Repo, call.Params.Repo)
 	}
 	return Output{Value: append([]findings.Finding{}, rows...), Summary: fmt.Sprintf("%d findings", len(rows))}, nil
+}
+
+// isInOwnersDirectory reports whether a path from the top, with its links followed, leads below a directory with an owner's name.
+func isInOwnersDirectory(top, name string) bool {
+	file, _ := filepath.EvalSymlinks(top + "/" + name)
+	top, _ = filepath.EvalSymlinks(top)
+	within, _ := filepath.Rel(top, file)
+	first, _, isBelow := strings.Cut(within, "/")
+	return isBelow && ownerName.MatchString(first)
 }
 
 type logParams struct {

@@ -61,6 +61,7 @@ func (c Catalog) find(name string) (Type, error) {
 type shelf struct {
 	definitions []Definition
 	fault       error
+	files       int
 }
 
 func (s shelf) find(id string) *Definition {
@@ -85,13 +86,14 @@ func (c Catalog) shelf(owner string) (s shelf) {
 	}
 	defer func() { _ = root.Close() }()
 	entries, err := fs.ReadDir(root.FS(), ".")
-	r := reader{Catalog: c, owner: owner, migrates: true, taken: map[string]string{}}
+	r := c.reader(owner, true)
 	faults := []error{err}
 	for _, entry := range entries {
 		name := entry.Name()
 		if kind := strings.ToLower(filepath.Ext(name)); kind != ".yaml" && kind != ".yml" || name[0] == '.' {
 			continue
 		}
+		s.files++
 		content, err := openRegular(root, name)
 		if err == nil {
 			var found []Definition
@@ -100,6 +102,8 @@ func (c Catalog) shelf(owner string) (s shelf) {
 		}
 		faults = append(faults, err)
 	}
+	// Of two with one ID, nothing says which is meant.
+	s.definitions = slices.DeleteFunc(s.definitions, func(d Definition) bool { return r.doubled[d.ID] })
 	s.fault = errors.Join(faults...)
 	return s
 }

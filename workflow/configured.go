@@ -20,7 +20,7 @@ import (
 // Status is how a run or an activity stands.
 type Status string
 
-// The statuses. An activity of a definition ends in one of the first four.
+// The statuses. An activity of a definition ends in any but Running.
 const (
 	Completed           Status = "completed"
 	CompletedWithErrors Status = "completed_with_errors"
@@ -51,7 +51,8 @@ type ActivityResult struct {
 	RowCount int    `json:"row_count"`
 	// Cut covers both its input and its output.
 	Cut
-	// Value is the output if that is small. Otherwise Blob is its digest in [Blobs].
+	// Value is the output if that is small. Otherwise Blob is its digest in
+	// [Blobs] and, for remediation, Value has as many of the failures and new pull requests as fit.
 	value
 }
 
@@ -80,6 +81,7 @@ type planned struct {
 	NeedsRows  bool          `json:"needs_rows,omitempty"`
 	Timeout    time.Duration `json:"timeout,omitempty"`
 	Attempts   int           `json:"attempts"`
+	FeedsFixes bool          `json:"feeds_fixes,omitempty"`
 }
 
 const statusMemo = "status"
@@ -143,7 +145,7 @@ func runStage(ctx flow.Context, run Run, stage []planned, result *Result) (failu
 		if at := slices.IndexFunc(result.Activities, func(r ActivityResult) bool { return r.Output == a.Input }); at >= 0 {
 			input = result.Activities[at]
 		}
-		s, summary := step{run, a.Type, a.Parameters, input.value}, a.Output+": "+a.Summary
+		s, summary := step{run, a.Type, a.Parameters, input.value, a.FeedsFixes}, a.Output+": "+a.Summary
 		switch {
 		case a.NeedsRows && input.RowCount == 0:
 		case a.IsWorkflow:
@@ -157,7 +159,9 @@ func runStage(ctx flow.Context, run Run, stage []planned, result *Result) (failu
 		if futures[i] != nil {
 			done = ActivityResult{}
 			if err := futures[i].Get(ctx, &done); err != nil {
-				done = ActivityResult{Status: Failed, Summary: reason(err)}
+				if done = (ActivityResult{Status: Failed, Summary: shorten(reason(err), 2000)}); ctx.Err() != nil {
+					done.Status = Canceled
+				}
 				failure = cmp.Or(failure, final("%s (%s): %s", a.Output, a.Type, done.Summary))
 			}
 		}
@@ -191,7 +195,7 @@ func (e *Engine) plan(ctx context.Context, run Run, req runRequest) (p plan, err
 	}
 	owned := e.opts.shelf(owner)
 	if owned.find(req.Definition) == nil && owned.fault != nil && req.LastGood != nil {
-		r := reader{Catalog: e.opts.Catalog, owner: owner, taken: map[string]string{}}
+		r := e.opts.reader(owner, false)
 		owned.definitions, _ = r.read("", strings.NewReader(`{"workflows": [`+string(req.LastGood)+`]}`))
 	}
 	d := owned.find(req.Definition)
@@ -206,7 +210,7 @@ func (e *Engine) plan(ctx context.Context, run Run, req runRequest) (p plan, err
 				return p, final("the owner %q is not granted the type %s", owner, a.Type)
 			}
 			t, _ := e.opts.find(a.Type)
-			activities = append(activities, planned{a, cmp.Or(t.Summary, t.Name), t.workflow != nil, t.Input == RequiredInput, t.Timeout, max(t.Attempts, 1)})
+			activities = append(activities, planned{a, cmp.Or(t.Summary, t.Name), t.workflow != nil, t.Input == RequiredInput, t.Timeout, max(t.Attempts, 1), d.feedsFixes(a.Output)})
 		}
 		p.Stages = append(p.Stages, activities)
 	}

@@ -81,15 +81,16 @@ func TestAnOwnerReachesOnlyWhatItIsGranted(t *testing.T) {
 		return fmt.Sprintf("\n  - {name: %s, stages: [{activities: [{output: rows, %s}]}, {activities: [{type: cve_dependency_remediation, input: rows, output: fixes}]}]}", name, activity)
 	}
 	r := newRig(t, files{
-		"web/all.yaml": "workflows:" + pipeline("Theirs", "", ""), "web/rows.json": steal, "nobody/all.yaml": "workflows:" + pipeline("x", "", ""),
-		"pay/rows.json": steal, "pay/link.json": "-> ../web/rows.json",
+		"web/all.yaml": "workflows:" + pipeline("Theirs", "", ""), "web/rows.json": steal, "top.yaml": "workflows:" + source("peek", "type: findings_file, parameters: {path: peek.json}"), "peek.json": "-> web/rows.json",
+		"nobody/all.yaml": "workflows:" + pipeline("x", "", ""),
+		"pay/rows.json":   steal, "pay/link.json": "-> ../web/rows.json",
 		"pay/all.yaml": "workflows:" + pipeline("Ours", "", "trigger_workflows: [web.theirs]") +
 			source("named", "type: dependabot_alerts, parameters: {repos: [acme/web]}") + source("file", "type: findings_file, parameters: {path: rows.json}") +
 			source("link", "type: findings_file, parameters: {path: link.json}") + source("type", "type: count, parameters: {times: 1}"),
 	})
 	owners := t.TempDir() + "/owners.yaml"
 	grant := func(rest string) {
-		testkit.Must(t, os.WriteFile(owners, []byte("owners: [{name: web, repos: ['*'], types: ['*']}, {name: pay, types: [dependabot_alerts, findings_file, 'cve_*'], "+rest+"}]"), 0o600))
+		testkit.Must(t, os.WriteFile(owners, []byte("owners: [{name: default, types: ['*']}, {name: web, repos: ['*'], types: ['*']}, {name: pay, types: [dependabot_alerts, findings_file, 'cve_*'], "+rest+"}]"), 0o600))
 	}
 	grant("repos: [ACME/pay-*]")
 	r.opts.Owners, r.opts.Types = workflow.OwnersFile(owners), []workflow.Type{count}
@@ -101,7 +102,7 @@ func TestAnOwnerReachesOnlyWhatItIsGranted(t *testing.T) {
 	testkit.Equal(t, strings.Contains(string(ours.Result), "acme/web"), false)
 	testkit.Contains(t, ours.get("not_triggered"), "pay.web-theirs")
 	testkit.Contains(t, string(r.run("pay.file", workflow.CompletedWithErrors).Result), `input phase: the owner \"pay\" is not granted this repository`)
-	for id, want := range map[string]string{"pay.named": "not granted acme/web", "pay.link": "escapes", "pay.type": "not granted the type count", "nobody.x": `"nobody" is not known`} {
+	for id, want := range map[string]string{"pay.named": "not granted acme/web", "pay.link": "escapes", "peek": "directory of another owner", "pay.type": "not granted the type count", "nobody.x": `"nobody" is not known`} {
 		testkit.Contains(t, r.run(id, workflow.Failed).Error, want)
 	}
 

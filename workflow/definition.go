@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/cofferdam/cofferdam/workflow/internal/strict"
@@ -40,8 +41,10 @@ type Activity struct {
 }
 
 const (
-	maxName       = 80
-	maxActivities = 200
+	maxName = 80
+	// With these two, a run's plan and its result each fit a payload.
+	maxActivities = 50
+	maxDefinition = 256 << 10
 )
 
 var (
@@ -50,6 +53,15 @@ var (
 	notInSlug  = regexp.MustCompile(`[^\pL\pN]+`)
 	validID    = regexp.MustCompile(`^([a-z0-9][a-z0-9_-]{0,39}\.)?[\pL\pN][\pL\pN-]{0,79}$`)
 )
+
+// feedsFixes reports whether an output ends up in remediation.
+func (d *Definition) feedsFixes(output string) bool {
+	return slices.ContainsFunc(d.Stages, func(stage Stage) bool {
+		return slices.ContainsFunc(stage.Activities, func(a Activity) bool {
+			return a.Input == output && (a.Type == remediationType || d.feedsFixes(a.Output))
+		})
+	})
+}
 
 // ID returns the ID of an owner's definition, from its name or its ID.
 func ID(owner, name string) string {
@@ -67,7 +79,7 @@ func ownerOf(id string) string {
 // Validate reads one file of definitions, of up to 1 MiB. It returns those that
 // are valid, and an error that has every fault as "name:line: text".
 func (c Catalog) Validate(name string, r io.Reader) ([]Definition, error) {
-	return reader{Catalog: c, owner: DefaultOwner, taken: map[string]string{}}.read(name, r)
+	return c.reader(DefaultOwner, false).read(name, r)
 }
 
 // reader reads one owner's files.
@@ -76,8 +88,13 @@ type reader struct {
 	owner string
 	// migrates says to take the old form of an activity, and not to refuse it.
 	migrates bool
-	// taken has the file of each ID so far.
-	taken map[string]string
+	// taken has the file of each ID so far, and doubled has those that are in two places.
+	taken   map[string]string
+	doubled map[string]bool
+}
+
+func (c Catalog) reader(owner string, migrates bool) reader {
+	return reader{c, owner, migrates, map[string]string{}, map[string]bool{}}
 }
 
 func (r reader) read(name string, content io.Reader) (valid []Definition, err error) {
@@ -91,11 +108,17 @@ func (r reader) read(name string, content io.Reader) (valid []Definition, err er
 		if old := document.Get("scheduled_queries"); len(old.Items()) > 0 {
 			old.Fail("scheduled_queries are not read; write them as workflows")
 		}
+		for key := range strings.FieldsSeq("name enabled schedule stages trigger_workflows") {
+			if stray := document.Get(key); stray.Exists() {
+				stray.Fail("%s belongs to a workflow; indent it under one in the list \"workflows\"", key)
+			}
+		}
 		for _, node := range list.Items() {
 			before := file.Faults()
 			d := r.definition(node)
 			if other := r.taken[d.ID]; other != "" && d.Name != "" {
 				node.Get("name").Fail("the name %.80q gives the ID %s, as another in %s does", d.Name, d.ID, other)
+				r.doubled[d.ID] = true
 			}
 			if r.taken[d.ID] = name; file.Faults() == before {
 				valid = append(valid, d)
@@ -145,8 +168,8 @@ func (r reader) definition(node strict.Node) (d Definition) {
 			r.activity(node, a)
 		}
 	}
-	if len(stageOf) > maxActivities {
-		node.Fail("a workflow may have %d activities at most", maxActivities)
+	if whole, _ := json.Marshal(d); len(stageOf) > maxActivities || len(whole) > maxDefinition {
+		node.Fail("a workflow may have %d activities and %d bytes at most", maxActivities, maxDefinition)
 	}
 	return d
 }

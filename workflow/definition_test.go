@@ -30,13 +30,13 @@ const faulty = `workflows:
   - name: One
     owner: payments
     enabled: "true"
-    schedule: {type: interval, hour: 24}
+    schedule: {type: interval, hour: 24, minute: 5}
     trigger_workflows: [" "]
     stages:
       - activities:
           - {type: dependabot_alerts, output: Alerts, parameters: {org: acme, repos: [a/b]}}
           - {type: log, input: Alerts, output: a, parameters: {log_attrs: repo, level: loud}}
-          - {type: cve_dependency_remediation, output: a, parameters: {max_rows: "5", approved: true}}
+          - {type: cve_dependency_remediation, output: a, parameters: {max_rows: "5", approved: true, approval: }}
       - activities: []
       - activities:
           - {type: workflow, input: a, output: b, parameters: {workflow: cve_dependency_remediation}}
@@ -53,7 +53,7 @@ const faulty = `workflows:
 func TestEveryFaultHasItsLine(t *testing.T) {
 	valid, err := workflow.Catalog{}.Validate("f", strings.NewReader(faulty))
 	testkit.ErrorSays(t, err,
-		"f:3: a definition cannot name its owner", "f:4: enabled must be true or false", "f:5: hour is 24", "f:5: a schedule of the type interval needs interval_minutes",
+		"f:3: a definition cannot name its owner", "f:4: enabled must be true or false", "f:5: hour is 24", "f:5: a schedule of the type interval does not use minute", "f:11: approval may not be empty", "f:5: a schedule of the type interval needs interval_minutes",
 		"f:6: each of trigger_workflows", `f:9: the output "Alerts" must be in snake case`, "f:9: give either org",
 		`f:10: the input "Alerts" is not the output of an earlier stage`, "f:10: log_attrs must be a list, as in [repo]", `f:10: level is "loud"`,
 		`f:11: the output "a" is named twice`, "f:11: cve_dependency_remediation needs an input", "f:11: max_rows must be a whole number", `f:11: "approved" is not a key here`,

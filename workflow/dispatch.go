@@ -28,6 +28,7 @@ type dispatched struct {
 	Owner   Owner `json:"owner"`
 	MaxRows int   `json:"max_rows"`
 	Cut     Cut   `json:"cut"`
+	InTurn  bool  `json:"in_turn,omitempty"`
 	// Dropped counts the rows that lacked the attribute.
 	Dropped int `json:"dropped,omitempty"`
 }
@@ -58,6 +59,7 @@ func dispatch[P any](ctx context.Context, e *Engine, s step, maxBytes int) (c ca
 	}
 	d := &c.Dispatched
 	c.Call.Run, d.Owner, d.MaxRows = s.Run, s.Run.Owner, cmp.Or(shared.MaxRows, e.opts.maxRows())
+	d.InTurn = s.FeedsFixes || s.Type == remediationType
 	data, err := e.load(ctx, s.Input)
 	if err != nil {
 		return c, err
@@ -75,7 +77,7 @@ func dispatch[P any](ctx context.Context, e *Engine, s step, maxBytes int) (c ca
 			d.Dropped++
 		}
 	}
-	c.Call.Rows, d.Cut, err = e.cut(ctx, rows, limits{d.MaxRows, maxBytes, s.Type == remediationType, d.Owner})
+	c.Call.Rows, d.Cut, err = e.cut(ctx, rows, limits{d.MaxRows, maxBytes, d.InTurn, d.Owner})
 	return c, err
 }
 
@@ -109,7 +111,7 @@ func (e *Engine) finish(ctx context.Context, d dispatched, out Output) (Activity
 		return ActivityResult{}, final("the output is not JSON: %v", err)
 	}
 	if data[0] == '[' {
-		rows, cut, err := e.cut(ctx, rowsOf(data), limits{d.MaxRows, e.opts.MaxBytes, true, d.Owner})
+		rows, cut, err := e.cut(ctx, rowsOf(data), limits{d.MaxRows, e.opts.MaxBytes, d.InTurn, d.Owner})
 		if err != nil {
 			return ActivityResult{}, err
 		}

@@ -59,7 +59,7 @@ func fixGroup(ctx flow.Context, f fix) (remediation.Result, error) {
 func (f *fix) offer(ctx flow.Context) error {
 	phase, err := "propose", f.advance(ctx, task{proposeActivity, "Make the fix, and prove it", 3, patient})
 	if err == nil && f.Result.NeedsAgent {
-		phase, err = "agent", f.advance(ctx, task{agentActivity, "Have the agent make the fix, and prove it", 1, patient})
+		phase, err = "agent", f.advance(ctx, task{agentActivity, "Have the agent make the fix, and prove it", 5, patient})
 	}
 	if err == nil && f.Proposal != "" && f.Approval > 0 {
 		phase, err = "approval", f.awaitDecision(ctx)
@@ -128,7 +128,7 @@ func (f *fix) repair(ctx flow.Context) githubchecks.Repair {
 	if f.Approval > 0 {
 		return githubchecks.Repair{Declined: "a repair would be published without approval, so none is tried"}
 	}
-	done, err := do[remediation.RepairResult](ctx, f.Run, task{repairActivity, "Repair CI", 1, patient}, f)
+	done, err := do[remediation.RepairResult](ctx, f.Run, task{repairActivity, "Repair CI", 5, patient}, f)
 	if err != nil {
 		done.Error = "repair phase: " + reason(err)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"go.temporal.io/sdk/activity"
 
@@ -46,24 +47,48 @@ func take(ctx context.Context, slots chan struct{}) (giveBack func(), err error)
 	}
 }
 
+// agentsTurn waits for the agent. The activity may be retried up to here, since
+// waiting costs nothing, and never after: the agent itself is attempted once.
+func (e *Engine) agentsTurn(ctx context.Context) (giveBack func(), err error) {
+	info := activity.GetInfo(ctx)
+	key := digestOf([]byte(info.WorkflowExecution.RunID + info.ActivityID))[:32]
+	if began, err := e.opts.Store.Load(ctx, key); err != nil {
+		return nil, err
+	} else if began != nil {
+		return nil, final("the worker was lost or stopped after the agent had its turn, and a run is never repeated")
+	}
+	if giveBack, err = take(ctx, e.agentSlots); err != nil {
+		return nil, err
+	}
+	if err := e.opts.Store.Save(ctx, key, []byte(`{"format":1}`)); err != nil {
+		giveBack()
+		return nil, err
+	}
+	return giveBack, nil
+}
+
+func (e *Engine) proceed(run Run) func(context.Context) error {
+	return func(ctx context.Context) error { return e.stillWanted(ctx, run) }
+}
+
 // propose makes and proves a fix, and publishes nothing. Without the agent it is safe to repeat.
 func (e *Engine) propose(ctx context.Context, f fix, withAgent bool) (p proposed, err error) {
 	if err := e.permitFix(ctx, f.Run, f.Group); err != nil {
 		return p, err
 	}
-	slots := e.agentSlots
-	if !withAgent {
-		if p.Result, err = e.backingOff(ctx, f); err != nil || p.Result.Status != "" {
-			return p, err
-		}
-		slots = e.slots
+	var giveBack func()
+	if withAgent {
+		giveBack, err = e.agentsTurn(ctx)
+	} else if p.Result, err = e.backingOff(ctx, f); err == nil && p.Result.Status == "" {
+		giveBack, err = take(ctx, e.slots)
 	}
-	giveBack, err := take(ctx, slots)
-	if err != nil {
+	if giveBack == nil {
 		return p, err
 	}
 	defer giveBack()
-	results, err := e.opts.Fixer.Fix(ctx, remediation.Request{Findings: f.Group.Findings, Retry: f.Run.Retry, Hold: true, WithoutAgent: !withAgent})
+	results, err := e.opts.Fixer.Fix(ctx, remediation.Request{
+		Findings: f.Group.Findings, Retry: f.Run.Retry, Hold: true, WithoutAgent: !withAgent, Proceed: e.proceed(f.Run),
+	})
 	if ctx.Err() != nil {
 		return p, ctx.Err()
 	} else if err != nil || len(results) != 1 {
@@ -73,9 +98,15 @@ func (e *Engine) propose(ctx context.Context, f fix, withAgent bool) (p proposed
 	activity.GetMetricsHandler(ctx).Counter("cofferdam_agent_cost_microdollars").Inc(int64(r.CostUSD * 1e6))
 	if p.Result, p.Result.Diff = bounded(r, 50, 1000), ""; r.Held != nil {
 		if f.Approval > 0 {
-			p.Result.Diff = shorten(r.Diff, maxDiff)
+			if p.Result.Diff = shorten(r.Diff, maxDiff); len(r.Diff) > maxDiff {
+				p.Result.Notes = append(p.Result.Notes, fmt.Sprintf("the diff has %d bytes, and only the first %d are shown", len(r.Diff), maxDiff))
+			}
+			// The wait is its turn, or the next run would spend its cap on it again.
+			err = e.touch(ctx, f.Group)
 		}
-		p.Proposal, err = e.put(ctx, r.Held)
+		if err == nil {
+			p.Proposal, err = e.put(ctx, r.Held)
+		}
 	} else if !r.NeedsAgent {
 		err = e.remember(ctx, f.Group, r, r.Status == remediation.Failed || r.Status == remediation.NoFix || r.Status == remediation.NotAffected)
 	}
@@ -96,7 +127,7 @@ func (e *Engine) publish(ctx context.Context, f fix) (p proposed, err error) {
 		return p, err
 	}
 	defer giveBack()
-	r, err := e.opts.Fixer.Deliver(ctx, remediation.Delivery{Proposal: &held, Proceed: func(ctx context.Context) error { return e.stillWanted(ctx, f.Run) }})
+	r, err := e.opts.Fixer.Deliver(ctx, remediation.Delivery{Proposal: &held, Proceed: e.proceed(f.Run)})
 	if failed, ok := errors.AsType[*sandbox.PhaseError](err); ok && failed.Step == "gate" {
 		return p, final("%v", err)
 	} else if err != nil {
@@ -144,9 +175,14 @@ func (e *Engine) repair(ctx context.Context, f fix) (remediation.RepairResult, e
 	if err := e.permitFix(ctx, f.Run, f.Group); err != nil {
 		return remediation.RepairResult{}, err
 	}
+	giveBack, err := e.agentsTurn(ctx)
+	if err != nil {
+		return remediation.RepairResult{}, err
+	}
+	defer giveBack()
 	done := e.opts.Fixer.Repair(ctx, remediation.RepairRequest{
 		Repo: f.Group.Repo, Group: f.Group, Number: f.Result.PRNumber, Commit: f.Result.Commit, Retry: f.Run.Retry,
-		Proceed: func(ctx context.Context) error { return e.stillWanted(ctx, f.Run) },
+		Proceed: e.proceed(f.Run),
 	})
 	activity.GetMetricsHandler(ctx).Counter("cofferdam_agent_cost_microdollars").Inc(int64(done.CostUSD * 1e6))
 	done.Notes = first(done.Notes, 50)

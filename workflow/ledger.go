@@ -56,6 +56,15 @@ func (e *Engine) save(ctx context.Context, g findings.Group, r record) error {
 	return e.opts.Store.Save(ctx, recordKey(g), data)
 }
 
+// touch notes a group's turn, and nothing else.
+func (e *Engine) touch(ctx context.Context, g findings.Group) error {
+	r, err := e.recall(ctx, g)
+	if err != nil {
+		return err
+	}
+	return e.save(ctx, g, r)
+}
+
 // remember notes a group's turn and, after a setback, has it rest for twice as long as the last time.
 func (e *Engine) remember(ctx context.Context, g findings.Group, result remediation.Result, setback bool) error {
 	activity.GetMetricsHandler(ctx).WithTags(map[string]string{"status": string(result.Status)}).Counter("cofferdam_fixes").Inc(1)

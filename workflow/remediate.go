@@ -262,21 +262,35 @@ func inBatches(units []*unit) (batches [][][]findings.Group) {
 	return batches
 }
 
+// perDependency is the output of remediation.
+type perDependency struct {
+	Results []remediation.Result `json:"per_dependency"`
+}
+
 func (e *Engine) gather(ctx context.Context, b batches) (ActivityResult, error) {
-	var all struct {
-		Results []remediation.Result `json:"per_dependency"`
+	// A run whose owner was archived on the way is no success.
+	if _, err := e.resolve(ctx, b.Dispatched.Owner.Name); err != nil {
+		return ActivityResult{}, err
 	}
+	var all []remediation.Result
 	for _, blob := range b.Results {
 		some, err := get[[]remediation.Result](ctx, e, blob)
 		if err != nil {
 			return ActivityResult{}, err
 		}
-		all.Results = append(all.Results, some...)
+		all = append(all, some...)
 	}
-	data, err := json.Marshal(all)
+	data, err := json.Marshal(perDependency{all})
 	if err != nil {
 		return ActivityResult{}, err
 	}
-	out := Output{Summary: remediation.Tally(all.Results), HasErrors: slices.ContainsFunc(all.Results, func(r remediation.Result) bool { return !r.OK() })}
-	return e.result(ctx, b.Dispatched, out, data)
+	failures := slices.DeleteFunc(slices.Clone(all), remediation.Result.OK)
+	result, err := e.result(ctx, b.Dispatched, Output{Summary: remediation.Tally(all), HasErrors: len(failures) > 0}, data)
+	if result.Blob != "" {
+		news := append(failures, slices.DeleteFunc(all, func(r remediation.Result) bool { return !r.OK() || r.Strategy == "" })...)
+		for news = first(news, 100); result.Value == nil || len(result.Value) > maxInline; news = news[:len(news)*3/4] {
+			result.Value, _ = json.Marshal(perDependency{news})
+		}
+	}
+	return result, err
 }

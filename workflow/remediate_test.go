@@ -17,6 +17,7 @@ import (
 	"github.com/cofferdam/cofferdam/githubchecks/githubtest"
 	"github.com/cofferdam/cofferdam/internal/testkit"
 	"github.com/cofferdam/cofferdam/remediation"
+	"github.com/cofferdam/cofferdam/remediation/findings"
 	"github.com/cofferdam/cofferdam/workflow"
 )
 
@@ -53,7 +54,7 @@ func TestEachKindOfFix(t *testing.T) {
 }
 
 func TestACutKeepsTheMostSevereAndStarvesNone(t *testing.T) {
-	r := newRig(t, one(pipeline("x", "", "")))
+	r := newRig(t, one(pipeline("x", "", ""), "\n  - {name: digest, stages: [{activities: [{type: dependabot_alerts, output: alerts, parameters: {org: acme}}]}]}"))
 	r.opts.MaxRows = 3
 	r.alert("acme/a low-1 low", "acme/a open-1 critical", "acme/a open-2 critical", "acme/a pair high", "acme/a pair low", "acme/a broken high")
 	for range 4 {
@@ -68,6 +69,8 @@ func TestACutKeepsTheMostSevereAndStarvesNone(t *testing.T) {
 	}
 	// A package's findings are never split, even where they are more than the cap.
 	testkit.Equal(t, turns, []string{`["open-1","open-2"]`, `["pair","broken"]`, `["low-1"]`, `["many"]`, `["open-1","open-2"]`})
+
+	testkit.Equal(t, r.run("digest", workflow.Completed).get("activity_results.0.value.#.package"), `["open-1","open-2"]`)
 
 	stop()
 	r.opts.MaxRows, r.opts.MaxBytes, r.opts.StateDir = 100, 400, t.TempDir()
@@ -89,6 +92,48 @@ func TestTwoRunsDoNotRaceAndACancelTearsDown(t *testing.T) {
 	testkit.Equal(t, r.with("torn down "), []string{"slow"})
 	testkit.Equal(t, r.await(first, workflow.Canceled).get("[last_run_status,triggered_workflows]"), `["canceled"]`)
 	r.record("canceled", first)
+}
+
+func TestAgentsThatWereOnlyWaitingOutliveTheirWorker(t *testing.T) {
+	r := newRig(t, one(pipeline("x", "", "")))
+	r.alert("acme/a agent-slow-1", "acme/b agent-slow-2", "acme/c agent-slow-3")
+	stop := r.work()
+	ref := r.start("x")
+	testkit.Eventually(t, func() bool { return len(r.with("agent ")) == 1 && len(r.with("propose ")) == 3 })
+	stop()
+	r.work()
+	run := r.await(ref, workflow.CompletedWithErrors)
+	testkit.Equal(t, slices.Sorted(slices.Values(r.with("agent "))), []string{"agent-slow-1", "agent-slow-2", "agent-slow-3"})
+	testkit.Contains(t, run.get("activity_results.1"), "2 fixed", "1 failed", "agent phase: the worker was lost or stopped")
+}
+
+func TestALargeResultStillShowsItsFailures(t *testing.T) {
+	r := newRig(t, one(pipeline("x", "", "")))
+	r.alert("acme/a open")
+	for i := range 80 {
+		r.alerts = append(r.alerts, findings.Finding{Repo: "acme/a", Ecosystem: "npm", Package: fmt.Sprint("bad-", i)})
+	}
+	r.work()
+	run := r.run("x", workflow.CompletedWithErrors)
+	testkit.Equal(t, run.get("activity_results.1.[row_count,value.per_dependency.0.status]"), `[81,"failed"]`)
+	testkit.Equal(t, len(run.get("activity_results.1.blob")), 64)
+}
+
+func TestWaitingForApprovalIsATurnAndArchivingEndsTheRun(t *testing.T) {
+	r := newRig(t, one(pipeline("x", "approval: true", "")))
+	var archived atomic.Bool
+	r.opts.MaxRows, r.opts.Owners = 1, ownersFunc(func() workflow.Owner {
+		return workflow.Owner{Types: []string{"*"}, Repos: []string{"*"}, Approvers: []string{"*"}, Archived: archived.Load()}
+	})
+	r.alert("acme/a first high", "acme/a second low")
+	r.work()
+	ref := r.start("x")
+	first := r.approvals(ref, 1)[0]
+	testkit.Equal(t, r.approvals(r.start("x"), 1)[0].Package, "second")
+	archived.Store(true)
+	testkit.Must(t, r.Decide(t.Context(), first.Ref, workflow.Decision{Approve: true, By: "ann"}))
+	testkit.Contains(t, r.await(ref, workflow.Failed).Error, "is archived")
+	testkit.Equal(t, r.with("publish "), nil)
 }
 
 // The publisher goes on as if it had not yet heard of the cancel, which Temporal has accepted.

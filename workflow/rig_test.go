@@ -127,7 +127,7 @@ func (r *rig) Fix(ctx context.Context, req remediation.Request) ([]remediation.R
 		result.Status = remediation.NoFix
 	case kind == "open":
 		result.Status, result.PRNumber = remediation.Skipped, 7
-	case kind == "slow":
+	case kind == "slow" || strings.HasPrefix(g.Package, "agent-slow") && len(r.with("agent ")) == 1:
 		<-ctx.Done()
 		r.add("torn down %s", g.Package)
 	default:

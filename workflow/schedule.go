@@ -39,6 +39,15 @@ func (s Schedule) check(node strict.Node) {
 	if given := node.Get(key); key != "" && (!given.Exists() || given.IsList() && len(given.Items()) == 0) {
 		node.Fail("a schedule of the type %s needs %s", s.Type, key)
 	}
+	given := map[string]bool{
+		"interval_minutes": s.IntervalMinutes > 0, "interval_hours": s.IntervalHours > 0, "days_of_week": len(s.DaysOfWeek) > 0, "days_of_month": len(s.DaysOfMonth) > 0,
+		"hour": s.Hour > 0 && strings.HasPrefix(key, "interval"), "minute": s.Minute > 0 && strings.HasPrefix(key, "interval"),
+	}
+	for _, other := range slices.Sorted(maps.Keys(given)) {
+		if given[other] && key != "" && other != key {
+			node.Get(other).Fail("a schedule of the type %s does not use %s", s.Type, other)
+		}
+	}
 }
 
 func (s Schedule) spec(now time.Time) (spec client.ScheduleSpec) {
@@ -71,10 +80,20 @@ func (s Schedule) spec(now time.Time) (spec client.ScheduleSpec) {
 	return spec
 }
 
-// Apply brings the task queue's schedules into line with the definitions, and
-// says what it changed. The error has every fault. An owner with a broken file
-// loses no schedule, and those that it has go on with their last good definitions.
+// Apply makes and updates the task queue's schedules from the definitions, and
+// says what it changed. The error has every fault.
 func (c *Client) Apply(ctx context.Context, catalog Catalog) (changes []string, err error) {
+	return c.apply(ctx, catalog, false)
+}
+
+// Reconcile is [Client.Apply] that also deletes the schedules that no definition
+// has. An owner with a broken file loses none, and those that it has go on with
+// their last good definitions. Nor is any lost to a directory with no files.
+func (c *Client) Reconcile(ctx context.Context, catalog Catalog) (changes []string, err error) {
+	return c.apply(ctx, catalog, true)
+}
+
+func (c *Client) apply(ctx context.Context, catalog Catalog, prune bool) (changes []string, err error) {
 	// Listed first, so that one that another worker makes meanwhile is not taken for a leftover.
 	var existing []string
 	list, err := c.temporal.ScheduleClient().List(ctx, client.ScheduleListOptions{})
@@ -89,6 +108,7 @@ func (c *Client) Apply(ctx context.Context, catalog Catalog) (changes []string, 
 		return nil, err
 	}
 	var faults []error
+	files := 0
 	note := func(id, change string, err error) {
 		if err != nil {
 			faults = append(faults, fmt.Errorf("the schedule of %s: %w", id, err))
@@ -97,7 +117,7 @@ func (c *Client) Apply(ctx context.Context, catalog Catalog) (changes []string, 
 		}
 	}
 	for _, owner := range slices.Sorted(maps.Keys(shelves)) {
-		faults = append(faults, shelves[owner].fault)
+		faults, files = append(faults, shelves[owner].fault), files+shelves[owner].files
 		for _, d := range shelves[owner].definitions {
 			if d.Schedule != nil {
 				change, err := c.schedule(ctx, d)
@@ -108,7 +128,7 @@ func (c *Client) Apply(ctx context.Context, catalog Catalog) (changes []string, 
 	for _, scheduleID := range existing {
 		id, ours := strings.CutPrefix(scheduleID, c.queue+":")
 		owned := shelves[ownerOf(id)]
-		if d := owned.find(id); ours && validID.MatchString(id) && (d == nil && owned.fault == nil || d != nil && d.Schedule == nil) {
+		if d := owned.find(id); prune && files > 0 && ours && validID.MatchString(id) && owned.fault == nil && (d == nil || d.Schedule == nil) {
 			if err := c.temporal.ScheduleClient().GetHandle(ctx, scheduleID).Delete(ctx); !isNotFound(err) {
 				note(id, "deleted", err)
 			}

@@ -54,7 +54,7 @@ func TestReconciling(t *testing.T) {
 	schedules := r.server.Client.ScheduleClient()
 	apply := func(fault string, want ...string) {
 		t.Helper()
-		changes, err := r.Apply(t.Context(), r.opts.Catalog)
+		changes, err := r.Reconcile(t.Context(), r.opts.Catalog)
 		testkit.Equal(t, changes, want)
 		testkit.Contains(t, fmt.Sprint(err), fault)
 	}
@@ -72,7 +72,7 @@ func TestReconciling(t *testing.T) {
 		})
 	}
 	apply("<nil>", "created x", "created off", "created pay.y")
-	_, err := workflow.NewClient(r.server.Client, "another-queue").Apply(t.Context(), workflow.Catalog{Dir: t.TempDir()})
+	_, err := workflow.NewClient(r.server.Client, "another-queue").Reconcile(t.Context(), workflow.Catalog{Dir: t.TempDir()})
 	testkit.Must(t, err)
 	apply("<nil>")
 	testkit.Equal(t, describe("x").Schedule.Policy.Overlap, enumspb.SCHEDULE_OVERLAP_POLICY_BUFFER_ONE)
@@ -89,7 +89,14 @@ func TestReconciling(t *testing.T) {
 		testkit.Write(t, r.opts.Dir, files{"all.yaml": content})
 		apply(fault)
 	}
-	_, err = r.Apply(t.Context(), workflow.Catalog{Dir: r.opts.Dir + "/absent"})
+	for content, fault := range map[string]string{"workflows:" + pipeline("x", "", "") + "\n" + every: "indent it", "workflows:" + pipeline("x", "", "") + pipeline("X", "", every): "gives the ID x"} {
+		testkit.Write(t, r.opts.Dir, files{"all.yaml": content})
+		apply(fault)
+	}
+	changes, err := r.Reconcile(t.Context(), workflow.Catalog{Dir: t.TempDir()})
+	testkit.Must(t, err)
+	testkit.Equal(t, changes, nil)
+	_, err = r.Reconcile(t.Context(), workflow.Catalog{Dir: r.opts.Dir + "/absent"})
 	testkit.ErrorSays(t, err, "no such file")
 	testkit.Eventually(t, func() bool { return time.Since(describe("x").Info.CreatedAt) > 2*time.Second })
 	testkit.Must(t, schedules.GetHandle(t.Context(), scheduleID("x")).Trigger(t.Context(), client.ScheduleTriggerOptions{}))

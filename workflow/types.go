@@ -84,6 +84,8 @@ type step struct {
 	Type   string          `json:"type"`
 	Params json.RawMessage `json:"params"`
 	Input  value           `json:"input"`
+	// FeedsFixes says that its rows end up in remediation.
+	FeedsFixes bool `json:"feeds_fixes,omitempty"`
 }
 
 // ActivityType makes a type that runs as one Temporal activity, with heartbeats.

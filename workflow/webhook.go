@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -23,7 +24,16 @@ type webhookParams struct {
 	Format string              `json:"format" oneof:"slack json"`
 }
 
-func (p webhookParams) leavesOut(row json.RawMessage) bool {
+var webhookName = regexp.MustCompile(`^\w+$`)
+
+func (p *webhookParams) Validate() error {
+	if !webhookName.MatchString(p.To) {
+		return errors.New("to must be the name of one of the operator's webhooks, in letters, digits and underscores, and never its address")
+	}
+	return nil
+}
+
+func (p *webhookParams) leavesOut(row json.RawMessage) bool {
 	for name, values := range p.Match {
 		if !slices.Contains(values, field(row, name)) {
 			return true
@@ -84,7 +94,7 @@ func (e *Engine) webhook(ctx context.Context, call Call[webhookParams]) (Output,
 }
 
 // text is a title and a line for each row, within the 4,000 characters that Slack shows whole.
-func (p webhookParams) text(definition string, rows []json.RawMessage) string {
+func (p *webhookParams) text(definition string, rows []json.RawMessage) string {
 	fields := p.Fields
 	if len(fields) == 0 {
 		fields = []string{"status", "severity", "repo", "package", "pr_url", "ci_status", "error"}

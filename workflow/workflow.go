@@ -157,6 +157,8 @@ func (o Options) Validate() error {
 		return errors.New("a state directory is required, or else both Blobs and a Store")
 	case min(o.Parallel, o.ParallelAgents, o.MaxRows, o.MaxBytes) < 0 || min(o.Heartbeat, o.ReconcileEvery) < 0:
 		return errors.New("a limit is negative")
+	case o.Heartbeat != 0 && o.Heartbeat < 5*time.Second:
+		return errors.New("the heartbeat's timeout must be at least 5 seconds")
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.Webhooks)) {
 		if u, err := url.Parse(o.Webhooks[name].Reveal()); err != nil || !trust.Confidential(u) {
@@ -189,7 +191,7 @@ func (o *Options) setDefaults() {
 func (e *Engine) keepUp(ctx context.Context) {
 	log, complaint := e.opts.Logger, ""
 	for tick := time.Tick(e.opts.ReconcileEvery); ; {
-		changes, err := e.Apply(ctx, e.opts.Catalog)
+		changes, err := e.Reconcile(ctx, e.opts.Catalog)
 		for _, change := range changes {
 			log.InfoContext(ctx, "schedule", "change", change)
 		}

@@ -105,7 +105,7 @@ func TestTheCommandLineRunsShowsApprovesAndCancels(t *testing.T) {
 		})
 		return run, fix[1:]
 	}
-	testkit.Contains(t, cofferdam(0, "validate", "workflows/acme.yaml"), "has the ID fix-acme")
+	testkit.Contains(t, cofferdam(0, "validate", "workflows/acme.yaml"), `"Fix acme" is valid`)
 	testkit.Contains(t, cofferdam(0, "apply"), "No schedule changed.")
 	w.start()
 

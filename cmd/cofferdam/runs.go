@@ -67,7 +67,7 @@ func showDetail(cmd *cobra.Command, d workflow.Detail, asJSON bool) error {
 	}
 	for _, a := range run.Activities {
 		cut, more := "", ""
-		if id := d.WorkflowID + ":" + a.Output; a.Value == nil && slices.ContainsFunc(d.Steps, func(step workflow.Step) bool { return step.Child.WorkflowID == id }) {
+		if id := d.WorkflowID + ":" + a.Output; (a.Value == nil || a.Blob != "") && slices.ContainsFunc(d.Steps, func(step workflow.Step) bool { return step.Child.WorkflowID == id }) {
 			more = "for more: cofferdam workflow show " + id
 		}
 		if a.Truncated {
@@ -89,7 +89,9 @@ func showDetail(cmd *cobra.Command, d workflow.Detail, asJSON bool) error {
 			Results []remediation.Result `json:"per_dependency"`
 		}
 		if json.Unmarshal(a.Value, &fixes) == nil && len(fixes.Results) > 0 {
-			out.WriteString(report(fixes.Results, false))
+			for _, fix := range fixes.Results {
+				out.WriteString("\n" + fix.Repo + "\n" + describe(fix, false))
+			}
 		}
 	}
 	if fix.Package != "" {

@@ -65,7 +65,7 @@ func validateCommand() *cobra.Command {
 					var definitions []workflow.Definition
 					definitions, err = catalog.Validate(name, file)
 					for _, d := range definitions {
-						fmt.Fprintf(&valid, "%s: %q is valid, and has the ID %s\n", name, d.Name, d.ID)
+						fmt.Fprintf(&valid, "%s: %q is valid\n", name, d.Name)
 					}
 					_ = file.Close()
 				}
@@ -77,23 +77,30 @@ func validateCommand() *cobra.Command {
 }
 
 func applyCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "apply [DIR]", Short: "Bring the schedules into line with the definitions now, as a worker does every 30 seconds", Args: cobra.MaximumNArgs(1),
+	var prune bool
+	cmd := &cobra.Command{
+		Use: "apply [DIR]", Short: "Make and update the schedules now, as a worker does every 30 seconds", Args: cobra.MaximumNArgs(1),
 		RunE: withRuns(func(cmd *cobra.Command, args []string, runs *workflow.Client) error {
 			e := env.New(os.Getenv)
 			catalog := durable.Catalog(e)
 			if catalog.Dir = cmp.Or(append(args, catalog.Dir)...); e.Err() != nil {
 				return e.Err()
 			}
-			changes, err := runs.Apply(cmd.Context(), catalog)
+			apply := runs.Apply
+			if prune {
+				apply = runs.Reconcile
+			}
+			changes, err := apply(cmd.Context(), catalog)
 			return cmp.Or(show(cmd, cmp.Or(strings.Join(changes, "\n"), "No schedule changed.")+"\n"), err)
 		}),
 	}
+	cmd.Flags().BoolVar(&prune, "prune", false, "also delete the schedules that no definition has")
+	return cmd
 }
 
 // idOf takes the name of one of the default owner's definitions for its ID.
 func idOf(text string) string {
-	if owner, name, ok := strings.Cut(text, "."); ok && !strings.Contains(text, " ") {
+	if owner, name, ok := strings.Cut(text, "."); ok && owner == strings.ToLower(owner) && !strings.Contains(text, " ") {
 		return workflow.ID(owner, name)
 	}
 	return workflow.ID(workflow.DefaultOwner, text)

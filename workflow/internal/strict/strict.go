@@ -217,7 +217,7 @@ func (n Node) object(fields []reflect.StructField) map[string]any {
 		isEmpty := !member.Exists() || strings.TrimSpace(member.value.Value) == "" && len(member.value.Content) == 0
 		if known = append(known, key); isEmpty && field.Tag.Get("required") != "" {
 			member.Fail("%s is required, and may not be empty", key)
-		} else if member.Exists() {
+		} else if _, given := members[key]; member.Exists() || given && field.Type.Kind() == reflect.Bool {
 			object[key] = member.convert(field.Type, field.Tag)
 		}
 	}
