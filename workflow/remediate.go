@@ -287,7 +287,7 @@ func (e *Engine) gather(ctx context.Context, b batches) (ActivityResult, error) 
 	failures := slices.DeleteFunc(slices.Clone(all), remediation.Result.OK)
 	result, err := e.result(ctx, b.Dispatched, Output{Summary: remediation.Tally(all), HasErrors: len(failures) > 0}, data)
 	if result.Blob != "" {
-		news := append(failures, slices.DeleteFunc(all, func(r remediation.Result) bool { return !r.OK() || r.Strategy == "" })...)
+		news := slices.Concat(failures, slices.DeleteFunc(all, func(r remediation.Result) bool { return !r.OK() || r.Strategy == "" }))
 		for news = first(news, 100); result.Value == nil || len(result.Value) > maxInline; news = news[:len(news)*3/4] {
 			result.Value, _ = json.Marshal(perDependency{news})
 		}
