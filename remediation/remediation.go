@@ -14,7 +14,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strings"
 	"sync"
 
 	"github.com/cofferdam/cofferdam/internal/plaintext"
@@ -67,10 +66,7 @@ func await(ctx context.Context, slots chan struct{}) (giveBack func(), err error
 // show makes text that came from a repository or a sandbox fit for a result.
 func (f *Fixer) show(text string) string {
 	const most = 4000
-	if text = f.secrets.String(plaintext.Clean(text)); len(text) > most {
-		text = strings.ToValidUTF8(text[:most], "") + "…"
-	}
-	return text
+	return plaintext.Cut(f.secrets.String(plaintext.Clean(text)), most)
 }
 
 // inStep names the step of an error that has none yet.

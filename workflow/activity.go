@@ -91,10 +91,7 @@ func final(format string, args ...any) error {
 }
 
 func shorten(text string, most int) string {
-	if text = plaintext.Clean(text); len(text) > most {
-		return strings.ToValidUTF8(text[:most], "") + "…"
-	}
-	return text
+	return plaintext.Cut(plaintext.Clean(text), most)
 }
 
 // task is how a workflow runs one activity.

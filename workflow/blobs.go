@@ -73,7 +73,8 @@ func (e *Engine) put(ctx context.Context, thing any) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return digestOf(data), e.opts.Blobs.Put(ctx, digestOf(data), data)
+	blob := digestOf(data)
+	return blob, e.opts.Blobs.Put(ctx, blob, data)
 }
 
 func get[T any](ctx context.Context, e *Engine, blob string) (thing T, err error) {

@@ -24,8 +24,10 @@ type Cut struct {
 
 func rowsOf(data []byte) (rows []json.RawMessage) {
 	whole := gjson.ParseBytes(data)
-	if members := whole.Get("@values").Array(); whole.IsObject() && len(members) == 1 && members[0].IsArray() {
-		whole = members[0]
+	if whole.IsObject() {
+		if members := whole.Get("@values").Array(); len(members) == 1 && members[0].IsArray() {
+			whole = members[0]
+		}
 	}
 	for _, row := range whole.Array() {
 		rows = append(rows, json.RawMessage(row.Raw))

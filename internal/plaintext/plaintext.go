@@ -23,6 +23,14 @@ func Clean(text string) string {
 	}, text)
 }
 
+// Cut keeps the whole characters in the first most bytes, and marks a cut with an ellipsis.
+func Cut(text string, most int) string {
+	if len(text) > most {
+		return strings.ToValidUTF8(text[:most], "") + "…"
+	}
+	return text
+}
+
 // Read reads a text file of up to limit bytes, as UTF-8 unless a byte-order mark says otherwise.
 func Read(r io.Reader, limit int64) ([]byte, error) {
 	return capped.ReadAll(transform.NewReader(r, encoding.BOMOverride(transform.Nop)), limit)
