@@ -8,13 +8,13 @@ WORKFLOWCHECK := go.temporal.io/sdk/contrib/tools/workflowcheck@v0.6.0
 
 # Where the set-up puts a program that the system has no package for.
 export PATH := $(PATH):$(CURDIR)/build/tools/bin
-FOR_TESTS := git bwrap socat node npm ssh-keygen python3 venv uv temporal
+FOR_TESTS := git bwrap socat podman runc curl node npm ssh-keygen python3 venv uv temporal
 
-.PHONY: run test test-all race lint bench build
+.PHONY: run test test-all race lint cross bench build
 
 ## run: fix the bundled sample, or REPO with FINDINGS
 run: build
-	@sh internal/scripts/setup.sh git bwrap socat
+	@sh internal/scripts/setup.sh git sandbox
 	@sh internal/scripts/run.sh build/cofferdam build/sample
 
 ## test: run all tests but those named TestSlow…
@@ -36,6 +36,11 @@ lint:
 	go vet ./...
 	go run $(GOLANGCI_LINT) run
 	go run $(WORKFLOWCHECK) -test=false ./workflow
+
+## cross: check that the binaries build for macOS and for Linux on arm64
+cross:
+	GOOS=darwin GOARCH=arm64 CGO_ENABLED=0 go build ./...
+	GOOS=linux GOARCH=arm64 CGO_ENABLED=0 go build ./...
 
 ## bench: compare one fix with the bare commands, count the rate limit that watching spends, and measure the key proxy and a large run
 bench:

@@ -3,6 +3,7 @@ module github.com/cofferdam/cofferdam
 go 1.26.0
 
 require (
+	connectrpc.com/connect v1.21.1
 	deps.dev/util/semver v0.0.0-20260727054525-2946ae4a6141
 	github.com/bradleyfalzon/ghinstallation/v2 v2.12.0
 	github.com/getkin/kin-openapi v0.154.0
@@ -11,6 +12,7 @@ require (
 	github.com/google/go-cmp v0.7.0
 	github.com/google/go-github/v66 v66.0.0
 	github.com/google/uuid v1.6.0
+	github.com/hashicorp/yamux v0.1.2
 	github.com/prometheus/client_golang v1.25.0
 	github.com/rogpeppe/go-internal v1.16.0
 	github.com/spf13/cobra v1.10.2

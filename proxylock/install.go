@@ -54,6 +54,18 @@ func (l *Lock) Plan() Plan {
 	}
 }
 
+// offline keeps the import of LiteLLM from fetching its list of prices.
+const offline = "LITELLM_LOCAL_MODEL_COST_MAP"
+
+// Commands returns the steps as whole command lines, for the build of an image.
+func (p Plan) Commands(ctx context.Context, from Index) (commands [][]string, err error) {
+	address, err := from.address(ctx)
+	for _, s := range p.Steps {
+		commands = append(commands, append([]string{"env", offline + "=True", "PIP_INDEX_URL=" + address}, s.Args...))
+	}
+	return commands, err
+}
+
 // Install carries the plan out in a sandbox, as the step "proxy_install".
 func (l *Lock) Install(ctx context.Context, box *sandbox.Sandbox, from Index) error {
 	const step, limit = "proxy_install", 10 * time.Minute
@@ -62,8 +74,7 @@ func (l *Lock) Install(ctx context.Context, box *sandbox.Sandbox, from Index) er
 		return err
 	}
 	for _, s := range plan.Steps {
-		// Otherwise importing LiteLLM fetches its list of prices.
-		cmd := sandbox.Command{Step: step, Args: s.Args, Timeout: limit, Env: map[string]string{"LITELLM_LOCAL_MODEL_COST_MAP": "True"}}
+		cmd := sandbox.Command{Step: step, Args: s.Args, Timeout: limit, Env: map[string]string{offline: "True"}}
 		if s.Downloads {
 			var err error
 			if cmd.Env["PIP_INDEX_URL"], cmd.Network, err = from.reach(ctx, l.pins[0].name); err != nil {
@@ -80,9 +91,9 @@ func (l *Lock) Install(ctx context.Context, box *sandbox.Sandbox, from Index) er
 // Measure opens a sandbox, and reads its runtime.
 func Measure(ctx context.Context, driver sandbox.Driver) (r Runtime, err error) {
 	const script = describeRuntime + `print(python, machine, machine + "-unknown-linux-" + ("musl" if musl else "gnu"))`
-	err = sandbox.With(ctx, driver, sandbox.Spec{Name: "proxy", Tools: []string{Python}, Lifetime: 5 * time.Minute}, nil, func(box *sandbox.Sandbox) error {
+	err = sandbox.With(ctx, driver, sandbox.Spec{Name: "proxy", Tools: []string{Python}}, nil, func(box *sandbox.Sandbox) error {
 		var out strings.Builder
-		if _, err := box.Run(ctx, sandbox.Command{Step: "measure", Args: []string{Python, "-c", script}, Data: &out, MaxData: 1000}); err != nil {
+		if _, err := box.Run(ctx, sandbox.Command{Step: "measure", Args: []string{Python, "-c", script}, Data: &out, MaxData: 1000, Timeout: time.Minute}); err != nil {
 			return err
 		}
 		_, err := fmt.Sscan(out.String(), &r.Python, &r.Machine, &r.Platform)

@@ -184,9 +184,11 @@ func (s *Source) sandboxAgent(ctx context.Context, job *assignment) (report agen
 	if err != nil {
 		return report, nil, inStep(ctx, "agent", err)
 	}
-	err = s.inWorkSandbox(ctx, slices.Concat(tools.Tools, f.opts.Agent.Tools()), func(box *sandbox.Sandbox) (err error) {
+	spec := f.opts.Agent.Sandbox(f.sandboxes)
+	spec.Tools = append(spec.Tools, tools.Tools...)
+	err = s.inWorkSandbox(ctx, spec, func(box *sandbox.Sandbox) (err error) {
 		log.InfoContext(ctx, "installing the coding agent")
-		if err := f.opts.Agent.Install(ctx, box); err != nil {
+		if err := f.opts.Agent.Install(ctx, f.sandboxes, box); err != nil {
 			return err
 		}
 		if err := furnish(ctx, box, tools, job.on, job.start.Patch); err != nil {

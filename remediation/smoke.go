@@ -35,12 +35,12 @@ func (f *Fixer) Smoke(ctx context.Context, location string) (err error) {
 	log, name := f.opts.Logger.With("repo", repo.name), "cofferdam-smoke-"+strings.ToLower(rand.Text()[:10])
 	log.InfoContext(ctx, "making a change in a work sandbox")
 	var patch tree.Patch
-	err = sandbox.With(ctx, f.sandboxes, sandbox.Spec{Name: "work", Tools: []string{"git"}}, s.sandboxOptions(), func(box *sandbox.Sandbox) (err error) {
+	err = s.inWorkSandbox(ctx, sandbox.Spec{}, func(box *sandbox.Sandbox) (err error) {
 		if err = s.git.Checkout(ctx, box); err == nil {
 			_, err = box.Run(ctx, sandbox.Command{Step: "upgrade", Args: []string{"sh", "-ec", `echo "A smoke test." >"$1"; git add -f "$1"`, "sh", name}})
 		}
 		if err == nil {
-			patch, err = s.git.Changes(ctx, box, f.opts.Gate.MaxFiles, f.opts.Gate.MaxBytes)
+			patch, err = s.extract(ctx, box, s.revision)
 		}
 		return inStep(ctx, "extract", err)
 	})

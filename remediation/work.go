@@ -22,8 +22,8 @@ const (
 	maxEvidence = 8000
 )
 
-func (s *Source) inWorkSandbox(ctx context.Context, tools []string, use func(*sandbox.Sandbox) error) error {
-	spec := sandbox.Spec{Name: "work", Tools: append([]string{"git"}, tools...), Lifetime: s.fixer.opts.Timeout}
+func (s *Source) inWorkSandbox(ctx context.Context, spec sandbox.Spec, use func(*sandbox.Sandbox) error) error {
+	spec.Name, spec.Tools, spec.Lifetime = "work", append([]string{"git"}, spec.Tools...), s.fixer.opts.Timeout
 	return sandbox.With(ctx, s.fixer.sandboxes, spec, s.sandboxOptions(), use)
 }
 
@@ -42,7 +42,7 @@ func (s *Source) applyPlan(ctx context.Context, t target, plan ecosystem.Plan) (
 		return nil, inStep(ctx, "plan", err)
 	}
 	patch := tree.Patch{}
-	err = s.inWorkSandbox(ctx, tools.Tools, func(box *sandbox.Sandbox) error {
+	err = s.inWorkSandbox(ctx, sandbox.Spec{Tools: tools.Tools}, func(box *sandbox.Sandbox) error {
 		if plan.Checkout {
 			if err := s.git.Checkout(ctx, box); err != nil {
 				return inStep(ctx, "checkout", err)
@@ -137,7 +137,7 @@ func (s *Source) check(ctx context.Context, t target, on revision, p *Proposal) 
 	if err != nil {
 		return err
 	}
-	return s.inWorkSandbox(ctx, tools.Tools, func(box *sandbox.Sandbox) error {
+	return s.inWorkSandbox(ctx, sandbox.Spec{Tools: tools.Tools}, func(box *sandbox.Sandbox) error {
 		if err := furnish(ctx, box, tools, on, p.Patch); err != nil {
 			return err
 		}

@@ -17,8 +17,14 @@ type Driver interface {
 // Remote is a [Driver] whose machines cannot reach the worker's loopback.
 type Remote interface {
 	Driver
-	// Remote only marks the driver.
-	Remote()
+	// HasTemplates reports whether [Spec.Template] has an effect.
+	HasTemplates() bool
+}
+
+// HasTemplates reports whether driver is a [Remote] that has templates.
+func HasTemplates(driver Driver) bool {
+	remote, ok := driver.(Remote)
+	return ok && remote.HasTemplates()
 }
 
 // Reaper is a [Driver] whose sandboxes can outlast a worker that was killed.
@@ -35,7 +41,7 @@ type Spec struct {
 	// Tools are the programs that must be on PATH, such as "git" or "npm".
 	// sh, cat and tar always are.
 	Tools []string
-	// Template names an image to start from, on a [Remote] driver. Empty means its default.
+	// Template names an image to start from, on a driver that [HasTemplates]. Empty means its default.
 	Template string
 	// Lifetime is the run-wide deadline over all commands, counted from
 	// creation. Zero means 30 minutes.
@@ -89,6 +95,11 @@ type Exposure struct {
 type Endpoint struct {
 	// URL has a scheme and a host, and no path.
 	URL string
+	// Headers and SecretHeaders must go with each request.
+	Headers       map[string]string
+	SecretHeaders map[string]Secret
+	// CA holds PEM certificates to trust besides the system's.
+	CA []byte
 }
 
 // Exit is how a process ended.

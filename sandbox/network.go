@@ -18,6 +18,9 @@ type Network struct {
 	// Registries are the URLs of package registries. Their hosts may be read
 	// from, and so may the storage hosts that they redirect to.
 	Registries []string
+	// Samples are URLs of downloads from those registries. A driver that cannot
+	// follow redirects for the sandbox opens the hosts that these lead to.
+	Samples []string
 	// CA holds PEM certificates to trust besides the system's.
 	CA []byte
 }
@@ -31,7 +34,10 @@ func HostOf(u *url.URL) string {
 
 // With returns what n or other allows.
 func (n Network) With(other Network) Network {
-	return Network{slices.Concat(n.Hosts, other.Hosts), slices.Concat(n.Registries, other.Registries), bytes.TrimSpace(slices.Concat(n.CA, []byte("\n"), other.CA))}
+	return Network{
+		Hosts: slices.Concat(n.Hosts, other.Hosts), Registries: slices.Concat(n.Registries, other.Registries),
+		Samples: slices.Concat(n.Samples, other.Samples), CA: bytes.TrimSpace(slices.Concat(n.CA, []byte("\n"), other.CA)),
+	}
 }
 
 // Validate reports a malformed entry.

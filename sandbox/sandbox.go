@@ -5,7 +5,7 @@
 // its own deadline within the sandbox's, and has secrets masked in its output.
 // Every error is a [*PhaseError].
 //
-// A [Driver] supplies the isolation. Package local is one, on bubblewrap.
+// A [Driver] supplies the isolation. Packages local, container and e2b each have one.
 package sandbox
 
 import (

@@ -39,8 +39,6 @@ func (s *Sandbox) Serve(ctx context.Context, service Service) (Endpoint, error) 
 		}
 		ended <- err
 	}()
-	transport := trust.Transport()
-	defer transport.CloseIdleConnections()
 	var endpoint Endpoint
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		select {
@@ -49,17 +47,25 @@ func (s *Sandbox) Serve(ctx context.Context, service Service) (Endpoint, error) 
 		case endpoint = <-exposed:
 		case <-time.After(pause):
 		}
-		if endpoint.URL != "" && answers(ctx, transport, endpoint.URL+service.HealthPath) && timer.Stop() {
+		if endpoint.URL != "" && endpoint.answers(ctx, service.HealthPath) && timer.Stop() {
 			return endpoint, nil
 		}
 	}
 }
 
-func answers(ctx context.Context, transport http.RoundTripper, address string) bool {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+func (e Endpoint) answers(ctx context.Context, path string) bool {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, e.URL+path, nil)
 	if err != nil {
 		return false
 	}
+	for name, value := range e.Headers {
+		request.Header.Set(name, value)
+	}
+	for name, secret := range e.SecretHeaders {
+		request.Header.Set(name, secret.Reveal())
+	}
+	transport := trust.Transport(e.CA)
+	defer transport.CloseIdleConnections()
 	response, err := transport.RoundTrip(request)
 	return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
 }

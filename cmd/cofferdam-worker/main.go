@@ -96,7 +96,7 @@ func (c *config) load(log *slog.Logger) (enabled bool, err error) {
 	}
 	app, err := settings.Load(os.Getenv, log)
 	if err == nil {
-		err = settings.Agent(os.Getenv, log, app.Options)
+		err = app.Agent(os.Getenv)
 	}
 	if err = errors.Join(e.Err(), err); err != nil {
 		return false, err

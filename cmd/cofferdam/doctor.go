@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/cofferdam/cofferdam/internal/settings"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
@@ -53,9 +53,13 @@ func examine(cmd *cobra.Command, say func(verdict, subject, detail string)) (hea
 		return false
 	}
 	ctx, driver := cmd.Context(), app.Driver
-	git, err := probe(ctx, driver, sandbox.Network{}, []string{"git"}, "git", "--version")
-	if !check("sandbox", "FAIL", "bubblewrap isolates, and runs "+git, err) ||
-		!check("network", "FAIL", "the sandbox reaches an allowed host, and no other", probeNetwork(ctx, driver)) {
+	name, err := driver.(settings.Named).Name(ctx)
+	var git string
+	if err == nil {
+		git, err = probe(ctx, driver, sandbox.Network{}, []string{"git"}, "git", "--version")
+	}
+	if !check("sandbox", "FAIL", name+", with "+git, err) ||
+		!check("network", "FAIL", "the sandbox reaches an allowed host, and no other", probeNetwork(ctx, app)) {
 		return false
 	}
 	for _, eco := range app.Options.Ecosystems {
@@ -63,8 +67,9 @@ func examine(cmd *cobra.Command, say func(verdict, subject, detail string)) (hea
 		healthy = check(eco.Name(), "warn", detail, err) || healthy
 	}
 	if agent := app.Options.Agent; agent != nil {
-		spec := sandbox.Spec{Name: "doctor", Tools: slices.Concat(agent.Tools(), app.Options.Tools)}
-		err := sandbox.With(ctx, driver, spec, nil, func(box *sandbox.Sandbox) error { return agent.Install(ctx, box) })
+		spec := agent.Sandbox(driver)
+		spec.Name, spec.Tools = "doctor", append(spec.Tools, app.Options.Tools...)
+		err := sandbox.With(ctx, driver, spec, nil, func(box *sandbox.Sandbox) error { return agent.Install(ctx, driver, box) })
 		healthy = check("agent", "FAIL", "it installs in the sandbox; its key was not tried, which would cost money", err) && healthy
 	}
 	return healthy
@@ -72,25 +77,42 @@ func examine(cmd *cobra.Command, say func(verdict, subject, detail string)) (hea
 
 func probe(ctx context.Context, driver sandbox.Driver, network sandbox.Network, tools []string, args ...string) (string, error) {
 	var out sandbox.Output
-	err := sandbox.With(ctx, driver, sandbox.Spec{Name: "doctor", Tools: tools, Lifetime: time.Minute}, nil, func(s *sandbox.Sandbox) (err error) {
-		out, err = s.Run(ctx, sandbox.Command{Args: args, Network: network})
+	err := sandbox.With(ctx, driver, sandbox.Spec{Name: "doctor", Tools: tools}, nil, func(s *sandbox.Sandbox) (err error) {
+		out, err = s.Run(ctx, sandbox.Command{Args: args, Network: network, Timeout: time.Minute})
 		return err
 	})
 	return strings.TrimSpace(out.Text), err
 }
 
-// probeNetwork has git ask a listener of our own for its branches, with and without leave.
-func probeNetwork(ctx context.Context, driver sandbox.Driver) error {
+// probeNetwork calls a listener of our own, with and without leave. A remote sandbox cannot, and calls a registry.
+func probeNetwork(ctx context.Context, app *settings.App) error {
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer server.Close()
-	list := []string{"git", "ls-remote", server.URL}
-	if _, err := probe(ctx, driver, sandbox.Network{Hosts: []string{server.Listener.Addr().String()}}, list[:1], list...); err != nil {
+	call, leave := []string{"git", "ls-remote", server.URL}, sandbox.Network{Hosts: []string{server.Listener.Addr().String()}}
+	if _, remote := app.Driver.(sandbox.Remote); remote {
+		var toolchain ecosystem.Toolchain
+		var err error
+		for _, eco := range app.Options.Ecosystems {
+			if toolchain, err = eco.Toolchain(ctx); err == nil {
+				break
+			}
+		}
+		if err != nil {
+			return err
+		}
+		call, leave = []string{"curl", "-sSI", "-o", "/dev/null", "-w", "%{http_code}", "--max-time", "10", toolchain.Network.Registries[0]}, toolchain.Network
+	}
+	answer, err := probe(ctx, app.Driver, leave, call[:1], call...)
+	if err != nil {
 		return err
 	}
-	if _, err := probe(ctx, driver, sandbox.Network{}, list[:1], list...); err == nil {
+	other, err := probe(ctx, app.Driver, sandbox.Network{CA: leave.CA}, call[:1], call...)
+	if _, refused := errors.AsType[*sandbox.ExitError](err); refused || err == nil && other != answer {
+		return nil
+	} else if err == nil {
 		return errors.New("the sandbox reached a host that it was not allowed")
 	}
-	return nil
+	return err
 }
 
 func probeEcosystem(ctx context.Context, driver sandbox.Driver, eco ecosystem.Driver) (string, error) {
@@ -104,7 +126,7 @@ func probeEcosystem(ctx context.Context, driver sandbox.Driver, eco ecosystem.Dr
 	}
 	version, err := probe(ctx, driver, sandbox.Network{}, toolchain.Tools, args...)
 	if err != nil {
-		return "", fmt.Errorf("%w\nIf it needs files outside its own installation, list them in SANDBOX_LOCAL_READ_ONLY", err)
+		return "", fmt.Errorf("%w\nIf, under bubblewrap, it needs files outside its own installation, list them in SANDBOX_LOCAL_READ_ONLY", err)
 	}
 	return fmt.Sprintf("%s runs in the sandbox, and may read %s", version, strings.Join(toolchain.Network.Registries, ", ")), nil
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/cofferdam/cofferdam/internal/atomicfile"
 	"github.com/cofferdam/cofferdam/internal/settings"
 	"github.com/cofferdam/cofferdam/proxylock"
-	"github.com/cofferdam/cofferdam/sandbox/local"
 )
 
 var spacedOperator = regexp.MustCompile(`\s*([=<>!~,]+)\s*`)
@@ -22,11 +21,11 @@ var spacedOperator = regexp.MustCompile(`\s*([=<>!~,]+)\s*`)
 func proxyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "proxy",
-		Short: "Check or make the lock of a LiteLLM key proxy; the built-in proxy needs none",
+		Short: "Check or make the lock or the template of a LiteLLM key proxy; the built-in proxy needs neither",
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(proxyLockCommand(), &cobra.Command{
+	cmd.AddCommand(proxyLockCommand(), proxyTemplateCommand(), &cobra.Command{
 		Use:   "check FILE",
 		Short: "Name all that keeps a file from being a lock",
 		Args:  cobra.ExactArgs(1),
@@ -116,11 +115,7 @@ For a new one, the runtime is measured in a sandbox.`,
 }
 
 func measureRuntime(cmd *cobra.Command) (proxylock.Runtime, error) {
-	opts, err := settings.Sandbox(os.Getenv)
-	if err != nil {
-		return proxylock.Runtime{}, err
-	}
-	driver, err := local.New(opts)
+	driver, err := sandboxDriver(cmd)
 	if err != nil {
 		return proxylock.Runtime{}, err
 	}

@@ -11,25 +11,37 @@ import (
 )
 
 func smokeCommand() *cobra.Command {
-	var fork bool
+	var fork, proxy bool
 	cmd := &cobra.Command{
 		Use:   "smoke OWNER/NAME",
 		Short: "Prove that the sandboxes and the credentials work, by pushing and deleting a branch",
 		Long: `Prove that the sandboxes and the credentials work, by pushing and deleting a branch.
 
 Cloning a public repository proves nothing about a token, so this pushes. It
-opens no pull request, and ends in SMOKE PASS.`,
-		Args: cobra.ExactArgs(1),
+opens no pull request, and ends in SMOKE PASS.
+
+With --proxy it first starts the agent's key proxy, and reaches that from another
+sandbox. No model is called, and OWNER/NAME may then be left out.`,
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 && !proxy {
+				return errors.New("name a repository as OWNER/NAME, or give --proxy")
+			}
 			app, err := configure(cmd)
 			if err != nil {
 				return err
-			} else if app.GitHub.API == nil {
+			} else if len(args) > 0 && app.GitHub.API == nil {
 				return settings.ErrNoCredentials
 			}
 			app.GitHub.Forge.Fork = app.GitHub.Forge.Fork || fork
 			fixer, err := app.Fixer()
-			if err == nil {
+			if err == nil && proxy {
+				if err = addAgent(app, "auto"); err == nil {
+					app.Options.Logger.InfoContext(cmd.Context(), "starting the key proxy, and calling it from a work sandbox")
+					err = app.Options.Agent.ProbeProxy(cmd.Context(), app.Driver)
+				}
+			}
+			if err == nil && len(args) > 0 {
 				err = fixer.Smoke(cmd.Context(), args[0])
 			}
 			if _, began := errors.AsType[*sandbox.PhaseError](err); began {
@@ -41,5 +53,6 @@ opens no pull request, and ends in SMOKE PASS.`,
 		},
 	}
 	cmd.Flags().BoolVar(&fork, "fork", false, "push to a fork, as REMEDIATION_USE_FORK does")
+	cmd.Flags().BoolVar(&proxy, "proxy", false, "probe the path from an agent to its key proxy")
 	return cmd
 }

@@ -1,9 +1,10 @@
 #!/bin/sh
 # setup.sh PROGRAM...: installs those of the programs that are missing, with the system's
 # package manager. "venv" is Python's module. uv and temporal, which few systems have, go in build/tools.
+# "sandbox" is bubblewrap, unless the settings choose another driver or a container engine can stand in.
 set -eu
 
-packages= tools=
+packages= tools= sandbox=
 for program; do
 	command -v "$program" >/dev/null && continue
 	case $program in
@@ -11,6 +12,7 @@ for program; do
 	node) packages="$packages nodejs" ;;
 	ssh-keygen) command -v apt-get >/dev/null && packages="$packages openssh-client" || packages="$packages openssh" ;;
 	venv) python3 -c 'import ensurepip, pip' 2>/dev/null || ! command -v apt-get >/dev/null || packages="$packages python3-venv python3-pip" ;;
+	sandbox) sandbox=${SANDBOX_DRIVER:-auto}${SANDBOX_API_KEY:+ with a key} ;;
 	uv | temporal) tools="$tools $program" ;;
 	*) packages="$packages $program" ;;
 	esac
@@ -31,7 +33,7 @@ as_root() {
 }
 
 install_packages() {
-	[ "$(uname)" = Linux ] || give_up "The sandbox needs Linux."
+	[ "$(uname)" = Linux ] || give_up "Packages are installed only on Linux."
 	echo "Installing$packages" >&2
 	# shellcheck disable=SC2086 # one word for each package
 	if command -v apt-get >/dev/null; then
@@ -66,6 +68,18 @@ install_tool() {
 }
 
 [ -z "$packages" ] || install_packages || give_up "The packages could not be installed."
+case $sandbox in
+local*) sh "$0" bwrap socat ;;
+auto)
+	if [ "$(uname)" != Linux ] || ! sh "$0" bwrap socat; then
+		command -v "${SANDBOX_CONTAINER_ENGINE:-docker}" >/dev/null || command -v podman >/dev/null || {
+			echo "Without bubblewrap, the sandbox needs Docker, Podman or a key of E2B in SANDBOX_API_KEY." >&2
+			exit 1
+		}
+		echo "Going on with containers." >&2
+	fi
+	;;
+esac
 for tool in $tools; do
 	if ! install_tool "$tool"; then
 		echo "$tool could not be installed, so the tests that need it are skipped." >&2

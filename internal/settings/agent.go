@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -26,16 +25,18 @@ const (
 	AgentMode = agentPrefix + "MODE"
 	// LockFile is the variable that names the lock of a LiteLLM proxy.
 	LockFile = proxyPrefix + "REQUIREMENTS_FILE"
+	// ProxyTemplate is the variable that names its template.
+	ProxyTemplate = proxyPrefix + "TEMPLATE"
 )
 
 // agentSettings each ask for an agent, after agentPrefix.
 var agentSettings = strings.Fields(`MODE PROVIDER MODEL TEMPLATE API_KEY API_KEY_COMMAND BASE_URL PRICES_FILE ALLOW_WEB_TOOLS PARALLEL
 	CREDENTIAL_PROXY_ENABLED CREDENTIAL_PROXY_MAX_BUDGET CREDENTIAL_PROXY_UPSTREAM_URL CREDENTIAL_PROXY_REQUIREMENTS_FILE CREDENTIAL_PROXY_TEMPLATE`)
 
-// Agent adds the coding agent to opts, if a setting asks for one. A provider's
+// Agent adds the coding agent to the options, if a setting asks for one. A provider's
 // own variable, such as ANTHROPIC_API_KEY, asks for nothing: people keep it set for other programs.
-func Agent(getenv func(string) string, log *slog.Logger, opts *remediation.Options) error {
-	e := env.New(getenv)
+func (a *App) Agent(getenv func(string) string) error {
+	e, opts := env.New(getenv), a.Options
 	mode := e.Choice(AgentMode, "auto", "always", "never")
 	opts.MaxRepairs = e.CountOrNone("REMEDIATION_CI_FIX_MAX_ATTEMPTS")
 	if mode == "never" || !slices.ContainsFunc(agentSettings, func(name string) bool { return e.Text(agentPrefix+name) != "" }) {
@@ -48,9 +49,13 @@ func Agent(getenv func(string) string, log *slog.Logger, opts *remediation.Optio
 		AllowWebTools: e.Flag(agentPrefix + "ALLOW_WEB_TOOLS"),
 		Prices:        env.Parse(e, agentPrefix+"PRICES_FILE", keyproxy.ReadPrices),
 		CA:            e.Authorities(),
-		Logger:        log,
+		Template:      e.Text(agentPrefix + "TEMPLATE"),
+		Logger:        opts.Logger,
 	}
-	readProxy(e, &o)
+	if strings.EqualFold(o.Template, agent.NoTemplate) {
+		o.Template = agent.NoTemplate
+	}
+	readProxy(e, &o, sandbox.HasTemplates(a.Driver))
 	if profile, err := o.CLI.Profile(o.Model); err != nil {
 		e.Check(agentPrefix+"MODEL", err)
 	} else {
@@ -76,8 +81,8 @@ func readKey(e *env.Reader, o *agent.Options, profile agent.Profile) {
 	}
 }
 
-func readProxy(e *env.Reader, o *agent.Options) {
-	const enabled, gateway, upstream, template = proxyPrefix + "ENABLED", agentPrefix + "BASE_URL", proxyPrefix + "UPSTREAM_URL", proxyPrefix + "TEMPLATE"
+func readProxy(e *env.Reader, o *agent.Options, hasTemplates bool) {
+	const enabled, gateway, upstream, template = proxyPrefix + "ENABLED", agentPrefix + "BASE_URL", proxyPrefix + "UPSTREAM_URL", ProxyTemplate
 	for _, name := range []string{gateway, upstream} {
 		if e.Text(name) != "" {
 			o.URL = e.Text(name)
@@ -99,14 +104,16 @@ func readProxy(e *env.Reader, o *agent.Options) {
 		}
 		return
 	}
-	o.Proxy.MaxBudgetUSD = budget
-	if file := e.Text(LockFile); file != "" {
+	o.Proxy.MaxBudgetUSD, o.Proxy.Program = budget, e.Path(proxyPrefix+"PROGRAM")
+	if hasTemplates && e.Text(template) != "" {
+		o.Proxy.LiteLLM = &agent.LiteLLM{Template: e.Text(template)}
+	} else if file := e.Text(LockFile); file != "" {
 		lock, err := proxylock.ReadFile(file)
 		if errors.Is(err, fs.ErrNotExist) {
 			err = fmt.Errorf("%w; make it with: cofferdam proxy lock 'litellm[proxy]==VERSION'", err)
 		}
 		e.Check(LockFile, err)
-		o.Proxy.LiteLLM = &agent.LiteLLM{Template: e.Text(template), Lock: lock, Index: proxylock.Index{CA: o.CA}}
+		o.Proxy.LiteLLM = &agent.LiteLLM{Lock: lock, Index: proxylock.Index{CA: o.CA}}
 	} else if e.Text(template) != "" {
 		e.Check(template, fmt.Errorf("%w, and name it in %s", agent.ErrNoLock, LockFile))
 	}

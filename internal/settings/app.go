@@ -7,7 +7,7 @@ import (
 
 	"github.com/cofferdam/cofferdam/remediation"
 	"github.com/cofferdam/cofferdam/remediation/github"
-	"github.com/cofferdam/cofferdam/sandbox/local"
+	"github.com/cofferdam/cofferdam/sandbox"
 )
 
 // ErrNoCredentials says that none are set for GitHub.
@@ -15,22 +15,21 @@ var ErrNoCredentials = errors.New("this needs credentials for GitHub: set REMEDI
 
 // App is the settings that the command line and the worker share, loaded.
 type App struct {
-	Driver  *local.Driver
+	Driver  sandbox.Driver
 	Options *remediation.Options
 	GitHub  GitHub
 }
 
-// Load loads all but the [Agent].
+// Load loads all but the [App.Agent].
 func Load(getenv func(string) string, log *slog.Logger) (*App, error) {
-	sandboxOptions, sandboxErr := Sandbox(getenv)
+	driver, sandboxErr := Sandbox(getenv, log)
 	hub, hubErr := loadGitHub(getenv, log)
 	opts, err := loadRemediation(getenv)
 	if err = cmp.Or(sandboxErr, errors.Join(hubErr, err)); err != nil {
 		return nil, err
 	}
 	opts.Logger = log
-	driver, err := local.New(sandboxOptions)
-	return &App{driver, opts, hub}, err
+	return &App{driver, opts, hub}, nil
 }
 
 // Forge returns GitHub, or [ErrNoCredentials].

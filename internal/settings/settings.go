@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"net/http"
 	"slices"
 	"time"
 
@@ -19,19 +18,7 @@ import (
 	"github.com/cofferdam/cofferdam/remediation/golang"
 	"github.com/cofferdam/cofferdam/remediation/npm"
 	"github.com/cofferdam/cofferdam/sandbox"
-	"github.com/cofferdam/cofferdam/sandbox/local"
 )
-
-// Sandbox loads the local driver's options.
-func Sandbox(getenv func(string) string) (*local.Options, error) {
-	e := env.New(getenv)
-	return &local.Options{
-		Dir:      e.Text("SANDBOX_LOCAL_DIR"),
-		ReadOnly: e.List("SANDBOX_LOCAL_READ_ONLY"),
-		CA:       e.Authorities(),
-		Proxy:    http.ProxyFromEnvironment,
-	}, e.Err()
-}
 
 // loadRemediation loads the fixer's options, all but the forge and the agent.
 func loadRemediation(getenv func(string) string) (*remediation.Options, error) {

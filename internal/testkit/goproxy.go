@@ -17,7 +17,8 @@ import (
 
 // GoProxy is a module proxy. Like the public one, it redirects archives to a storage host.
 type GoProxy struct {
-	URL string
+	URL, StorageURL string
+
 	dir string
 	t   testing.TB
 }
@@ -42,7 +43,7 @@ func ServeModules(t testing.TB, dir string) *GoProxy {
 		files.ServeHTTP(w, r)
 	}))
 	t.Cleanup(func() { front.Close(); storage.Close() })
-	return &GoProxy{URL: front.URL, dir: dir, t: t}
+	return &GoProxy{URL: front.URL, StorageURL: storage.URL, dir: dir, t: t}
 }
 
 // Publish adds and lists versions of a module. Each gets the given files and,

@@ -17,10 +17,10 @@ import (
 
 // PyIndex is a Python package index. Like the public one, it keeps its files on another host.
 type PyIndex struct {
-	URL string
+	URL, StorageURL string
 
-	t            testing.TB
-	dir, storage string
+	t   testing.TB
+	dir string
 }
 
 // NewPyIndex starts an index with no packages.
@@ -28,7 +28,7 @@ func NewPyIndex(t testing.TB) *PyIndex {
 	dir := t.TempDir()
 	front, storage := httptest.NewServer(http.FileServer(http.Dir(dir+"/front"))), httptest.NewServer(http.FileServer(http.Dir(dir+"/storage")))
 	t.Cleanup(func() { front.Close(); storage.Close() })
-	return &PyIndex{front.URL + "/simple", t, dir, storage.URL}
+	return &PyIndex{front.URL + "/simple", storage.URL, t, dir}
 }
 
 // Publish builds and lists a wheel, and returns its line for a lock. Files named
@@ -53,7 +53,7 @@ func (x *PyIndex) Publish(name, version string, files Files, requires ...string)
 	Must(x.t, w.Close())
 	file, sum, page := name+"-"+version+"-py3-none-any.whl", sha256.Sum256(wheel.Bytes()), "front/simple/"+name+"/index.html"
 	listed, _ := os.ReadFile(filepath.Join(x.dir, page))
-	Write(x.t, x.dir, Files{"storage/" + file: wheel.String(), page: fmt.Sprintf("%s<a href=\"%s/%s#sha256=%x\">%[3]s</a>\n", listed, x.storage, file, sum)})
+	Write(x.t, x.dir, Files{"storage/" + file: wheel.String(), page: fmt.Sprintf("%s<a href=\"%s/%s#sha256=%x\">%[3]s</a>\n", listed, x.StorageURL, file, sum)})
 	return fmt.Sprintf("%s==%s --hash=sha256:%x\n", name, version, sum)
 }
 

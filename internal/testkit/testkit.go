@@ -116,12 +116,20 @@ func Run(t testing.TB, dir string, env []string, args ...string) string {
 // Build builds one of the project's binaries, and returns its path.
 func Build(t testing.TB, name string) string {
 	t.Helper()
-	program := filepath.Join(t.TempDir(), name)
-	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-o", program, "github.com/cofferdam/cofferdam/cmd/"+name)
-	if name == "cofferdam-keyproxy" {
-		// It has to run in any sandbox. The others share the tests' own build cache.
-		cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
-	}
+	return build(t, "cmd/"+name)
+}
+
+// BuildStatic builds a package's program so that it runs in any sandbox, and returns its path.
+func BuildStatic(t testing.TB, pkg string) string {
+	t.Helper()
+	return build(t, pkg, "CGO_ENABLED=0")
+}
+
+func build(t testing.TB, pkg string, env ...string) string {
+	t.Helper()
+	program := filepath.Join(t.TempDir(), filepath.Base(pkg))
+	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s", "-o", program, "github.com/cofferdam/cofferdam/"+pkg)
+	cmd.Env = append(cmd.Environ(), env...)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}

@@ -13,12 +13,12 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/cofferdam/cofferdam/internal/linuxbin"
 	"github.com/cofferdam/cofferdam/remediation/npm"
 	"github.com/cofferdam/cofferdam/sandbox"
 	"github.com/cofferdam/cofferdam/sandbox/keyproxy"
@@ -41,6 +41,8 @@ type CLI interface {
 type Profile struct {
 	// Package is the npm package to install, as name@version. It may be empty.
 	Package string
+	// Program is the name of what that installs, and of E2B's official template that has it. It may be empty.
+	Program string
 	// Model is the model, as its provider names it.
 	Model string
 	// API is what the provider speaks, and URL is where, if that is known.
@@ -55,6 +57,8 @@ type Access struct {
 	// Profile's URL is where to send requests: a proxy, a gateway or the provider.
 	Profile
 	Key sandbox.Secret
+	// Headers must go with each request. Each is mapped to the environment variable that holds its value.
+	Headers map[string]string
 	// WebTools says that the provider may search and fetch for the agent.
 	WebTools bool
 }
@@ -73,12 +77,18 @@ type Report struct {
 	Keys []sandbox.Secret
 }
 
+// NoTemplate, as [Options.Template], means the driver's plain image, in which each run installs the pinned CLI.
+const NoTemplate = "none"
+
 // Options configure an [Agent]. Key or MintKey is required.
 type Options struct {
 	// CLI is the agent. The default is [Claude].
 	CLI CLI
 	// Model is the model. The default is the CLI's.
 	Model string
+	// Template is what its sandbox starts from, on a driver that has templates. The default
+	// is the CLI's official one; see also [NoTemplate]. A CLI that is in it is used, whatever its version.
+	Template string
 
 	// Key is the provider's key.
 	Key sandbox.Secret
@@ -108,6 +118,7 @@ type Agent struct {
 	opts    Options
 	profile Profile
 	npm     *npm.Driver
+	proxy   *linuxbin.Program
 }
 
 var modelName = regexp.MustCompile(`^(\w[\w.:/@\[\]-]{0,199})?$`)
@@ -137,22 +148,31 @@ func New(opts Options) (*Agent, error) {
 	} else if opts.Proxy.LiteLLM != nil {
 		opts.Logger.Warn("LiteLLM is not known to enforce a budget without a database; set one at the provider too")
 	}
-	return &Agent{opts, profile, npm.New(cmp.Or(opts.NPM, &npm.Options{CA: opts.CA}))}, nil
+	proxy := &linuxbin.Program{Name: "cofferdam-keyproxy", File: opts.Proxy.Program, Log: opts.Logger}
+	return &Agent{opts, profile, npm.New(cmp.Or(opts.NPM, &npm.Options{CA: opts.CA})), proxy}, nil
 }
 
-// Tools returns the programs that the work sandbox needs.
-func (a *Agent) Tools() []string {
+// Sandbox returns what the work sandbox needs on a driver: its template and its tools.
+func (a *Agent) Sandbox(driver sandbox.Driver) sandbox.Spec {
+	if template := cmp.Or(a.opts.Template, a.profile.Program, NoTemplate); template != NoTemplate && sandbox.HasTemplates(driver) {
+		return sandbox.Spec{Template: template}
+	} else if a.profile.Package != "" {
+		return sandbox.Spec{Tools: []string{"node", "npm"}}
+	}
+	return sandbox.Spec{}
+}
+
+// Install puts the pinned CLI in a sandbox's home, unless its template has one. It has no
+// secret, because install scripts run. Call it before the repository is there to configure npm.
+func (a *Agent) Install(ctx context.Context, driver sandbox.Driver, box *sandbox.Sandbox) error {
 	if a.profile.Package == "" {
 		return nil
 	}
-	return []string{"node", "npm"}
-}
-
-// Install puts the pinned CLI in a sandbox's home. It has no secret, because
-// install scripts run. Call it before the repository is there to configure npm.
-func (a *Agent) Install(ctx context.Context, box *sandbox.Sandbox) error {
-	if a.profile.Package == "" {
-		return nil
+	if a.Sandbox(driver).Template != "" {
+		_, err := box.Run(ctx, sandbox.Command{Step: "install", Args: []string{"sh", "-c", `command -v "$1"`, "sh", a.profile.Program}})
+		if _, absent := errors.AsType[*sandbox.ExitError](err); !absent {
+			return err
+		}
 	}
 	tools, err := a.npm.Toolchain(ctx)
 	if err != nil {
@@ -180,21 +200,17 @@ type Task struct {
 // it needs one. An agent that fails is a report and not an error, and the
 // report's cost holds whatever the error.
 func (a *Agent) Run(ctx context.Context, driver sandbox.Driver, box *sandbox.Sandbox, task Task) (report Report, err error) {
-	key := a.opts.Key
-	if a.opts.MintKey != nil {
-		if key, err = a.opts.MintKey(ctx); err != nil {
-			return report, &sandbox.PhaseError{Step: "key", Err: err}
-		}
+	upstream, err := a.access(ctx)
+	if err != nil {
+		return report, err
+	} else if a.opts.NoProxy {
+		return a.run(ctx, box, task, route{sandbox.Endpoint{URL: upstream.URL, CA: a.opts.CA}, upstream.Key})
 	}
-	access := Access{a.profile, key, a.opts.AllowWebTools}
-	if a.opts.NoProxy {
-		return a.run(ctx, box, task, access)
-	}
-	metered, err := a.withProxy(ctx, driver, access, func(proxied Access) (err error) {
-		report, err = a.run(ctx, box, task, proxied)
+	metered, err := a.withProxy(ctx, driver, upstream, func(proxy route) (err error) {
+		report, err = a.run(ctx, box, task, proxy)
 		return err
 	})
-	if report.Keys = append(report.Keys, key); metered != nil {
+	if report.Keys = append(report.Keys, upstream.Key); metered != nil {
 		report.Usage, report.Paid = *metered, metered.CostUSD > 0
 		// The CLI's own words may send people to their provider's bill.
 		if report.Failure != "" && report.CostUSD >= a.budget() {
@@ -204,23 +220,32 @@ func (a *Agent) Run(ctx context.Context, driver sandbox.Driver, box *sandbox.San
 	return report, err
 }
 
-func (a *Agent) run(ctx context.Context, box *sandbox.Sandbox, task Task, access Access) (Report, error) {
-	address, err := url.Parse(access.URL)
-	if err != nil {
-		return Report{}, err
+// access returns the way to the provider itself, with the real key.
+func (a *Agent) access(ctx context.Context) (access Access, err error) {
+	access = Access{Profile: a.profile, Key: a.opts.Key}
+	if a.opts.MintKey != nil {
+		if access.Key, err = a.opts.MintKey(ctx); err != nil {
+			return access, &sandbox.PhaseError{Step: "key", Err: err}
+		}
 	}
+	return access, nil
+}
+
+func (a *Agent) run(ctx context.Context, box *sandbox.Sandbox, task Task, to route) (Report, error) {
+	headers, cmd := to.command("agent")
+	access := Access{a.profile, to.key, headers, a.opts.AllowWebTools}
+	access.URL = to.URL
 	own := a.opts.CLI.Command(access)
-	env := map[string]string{}
-	maps.Copy(env, task.Env)
-	maps.Copy(env, own.Env)
+	maps.Copy(cmd.Env, task.Env)
+	maps.Copy(cmd.Env, own.Env)
+	maps.Copy(cmd.Secrets, own.Secrets)
 	var output bytes.Buffer
-	_, err = box.Run(ctx, sandbox.Command{
-		Step: "agent", Args: slices.Concat([]string{"sh", "-c", `PATH=$HOME/.agent/node_modules/.bin:$PATH; exec "$@"`, "sh"}, own.Args),
-		Env: env, Secrets: own.Secrets, Network: task.Network.With(sandbox.Network{Hosts: []string{sandbox.HostOf(address)}, CA: a.opts.CA}),
-		Stdin: strings.NewReader(task.Prompt), Data: &output,
-	})
+	cmd.Args = slices.Concat([]string{"sh", "-c", `PATH=$HOME/.agent/node_modules/.bin:$PATH; exec "$@"`, "sh"}, own.Args)
+	cmd.Network, cmd.Stdin, cmd.Data = task.Network.With(cmd.Network), strings.NewReader(task.Prompt), &output
+	_, err := box.Run(ctx, cmd)
 	report := a.opts.CLI.Read(output.Bytes())
-	if report.Paid, report.Keys = true, []sandbox.Secret{access.Key}; report.CostUSD == 0 {
+	report.Paid, report.Keys = true, slices.AppendSeq([]sandbox.Secret{to.key}, maps.Values(to.SecretHeaders))
+	if report.CostUSD == 0 {
 		report.CostUSD = a.opts.Prices.Cost(access.Model, report.Tokens)
 	}
 	if exit, ok := errors.AsType[*sandbox.ExitError](err); ok {

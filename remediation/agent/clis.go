@@ -34,10 +34,14 @@ var providers = map[string]Profile{
 
 var notInVariable = regexp.MustCompile(`[^A-Z0-9]`)
 
-func profile(pkg, provider, model string) Profile {
+func asVariable(name string) string {
+	return notInVariable.ReplaceAllString(strings.ToUpper(name), "_")
+}
+
+func profile(program, pkg, provider, model string) Profile {
 	p := providers[provider]
-	p.Package, p.Model, p.API = pkg, model, cmp.Or(p.API, keyproxy.Chat)
-	p.KeyVariable = notInVariable.ReplaceAllString(strings.ToUpper(provider), "_") + "_API_KEY"
+	p.Program, p.Package, p.Model, p.API = program, pkg, model, cmp.Or(p.API, keyproxy.Chat)
+	p.KeyVariable = asVariable(provider) + "_API_KEY"
 	return p
 }
 
@@ -73,7 +77,7 @@ type Claude struct{}
 
 // Profile implements [CLI]. The default model is named, because the CLI otherwise falls back on others after an error.
 func (Claude) Profile(model string) (Profile, error) {
-	return profile(claudePackage, "anthropic", cmp.Or(model, "claude-opus-5-6")), nil
+	return profile("claude", claudePackage, "anthropic", cmp.Or(model, "claude-opus-5-6")), nil
 }
 
 // Command implements [CLI].
@@ -82,6 +86,9 @@ func (Claude) Command(a Access) sandbox.Command {
 	args := strings.Fields("claude -p --output-format json --dangerously-skip-permissions --setting-sources user --strict-mcp-config --no-session-persistence --model=" + a.Model)
 	if !a.WebTools {
 		args = append(args, "--disallowedTools=WebSearch,WebFetch")
+	}
+	if len(a.Headers) > 0 {
+		args = append([]string{"sh", "-c", `export ANTHROPIC_CUSTOM_HEADERS="` + headerLines(a.Headers) + `"; exec "$@"`, "sh"}, args...)
 	}
 	return sandbox.Command{
 		Args:    args,
@@ -113,7 +120,7 @@ type Codex struct{}
 
 // Profile implements [CLI]. The default model is the latest of the CLI's own line that has a known price.
 func (Codex) Profile(model string) (Profile, error) {
-	return profile(codexPackage, "openai", cmp.Or(model, "gpt-6-astra")), nil
+	return profile("codex", codexPackage, "openai", cmp.Or(model, "gpt-6-astra")), nil
 }
 
 // Command implements [CLI].
@@ -125,17 +132,21 @@ web_search = %q
 analytics.enabled = false
 feedback.enabled = false
 features = { plugins = false, apps = false }
-model_providers.run = { name = "run", base_url = %q, env_key = "RUN_KEY", wire_api = "responses" }
-shell_environment_policy.exclude = ["RUN_KEY"]`
+model_providers.run = { name = "run", base_url = %q, env_key = "RUN_KEY", wire_api = "responses", env_http_headers = { %s } }
+shell_environment_policy.exclude = ["RUN_*"]`
 	const script = `mkdir -p "$HOME/.codex"
 printf '%s\nprojects."%s".trust_level = "untrusted"\n' "$1" "$PWD" >"$HOME/.codex/config.toml"
 exec codex exec --json --dangerously-bypass-approvals-and-sandbox --ephemeral --strict-config -m "$2" -`
+	var headers []string
+	for name, variable := range a.Headers {
+		headers = append(headers, fmt.Sprintf("%q = %q", name, variable))
+	}
 	search := "disabled"
 	if a.WebTools {
 		search = "live"
 	}
 	return sandbox.Command{
-		Args:    []string{"sh", "-ec", script, "sh", fmt.Sprintf(config, search, a.base()), a.Model},
+		Args:    []string{"sh", "-ec", script, "sh", fmt.Sprintf(config, search, a.base(), strings.Join(headers, ", ")), a.Model},
 		Secrets: map[string]sandbox.Secret{"RUN_KEY": a.Key},
 	}
 }
@@ -165,14 +176,18 @@ func (Opencode) Profile(model string) (Profile, error) {
 	if provider == "" || name == "" {
 		return Profile{}, fmt.Errorf("opencode needs a model of the form provider/model, such as anthropic/claude-sonnet-5, and has %.100q", model)
 	}
-	return profile(opencodePackage, provider, name), nil
+	return profile("opencode", opencodePackage, provider, name), nil
 }
 
 // Command implements [CLI].
 func (Opencode) Command(a Access) sandbox.Command {
 	type object = map[string]any
+	headers := object{}
+	for name, variable := range a.Headers {
+		headers[name] = "{env:" + variable + "}"
+	}
 	// The model is declared, so that one newer than the CLI works.
-	provider := object{"options": object{"baseURL": a.base(), "apiKey": "{env:RUN_KEY}"}, "models": object{a.Model: object{}}}
+	provider := object{"options": object{"baseURL": a.base(), "apiKey": "{env:RUN_KEY}", "headers": headers}, "models": object{a.Model: object{}}}
 	name := map[keyproxy.API]string{keyproxy.Messages: "anthropic", keyproxy.Responses: "openai"}[a.API]
 	if name == "" {
 		name, provider["npm"] = "run", "@ai-sdk/openai-compatible"

@@ -30,7 +30,7 @@ type spy struct {
 
 type remoteSpy struct{ *spy }
 
-func (remoteSpy) Remote() {}
+func (remoteSpy) HasTemplates() bool { return false }
 
 type spiedMachine struct {
 	sandbox.Machine
@@ -59,22 +59,24 @@ func (m spiedMachine) Exec(ctx context.Context, p sandbox.Process) (sandbox.Exit
 	return m.Machine.Exec(ctx, p)
 }
 
+// useLiteLLM locks a stand-in for it, for the runtime that a driver's sandboxes have.
+func (w *world) useLiteLLM(driver sandbox.Driver, index *testkit.PyIndex) {
+	testkit.Need(w.t, "python3")
+	runtime, err := proxylock.Measure(w.t.Context(), driver)
+	testkit.Must(w.t, err)
+	header := fmt.Sprintf("# cofferdam-proxy-input: litellm\n# cofferdam-proxy-runtime: %s\n", runtime)
+	lock, err := proxylock.Parse(strings.NewReader(header + index.Publish("litellm", "1.0", testkit.LiteLLMStandIn)))
+	testkit.Must(w.t, err)
+	w.agent.Proxy.LiteLLM = &agent.LiteLLM{Template: "of no use here", Lock: lock, Index: proxylock.Index{URL: index.URL}}
+}
+
 func TestTheProxyKeepsTheKeyFromTheAgent(t *testing.T) {
 	for name, setUp := range map[string]func(*world, *spy){
 		"in the worker": func(*world, *spy) {},
 		"in a third sandbox": func(w *world, s *spy) {
-			w.driver, w.agent.Proxy.Program = remoteSpy{s}, testkit.Build(w.t, "cofferdam-keyproxy")
+			w.driver, w.agent.Proxy.Program = remoteSpy{s}, testkit.BuildStatic(w.t, "cmd/cofferdam-keyproxy")
 		},
-		"LiteLLM": func(w *world, s *spy) {
-			testkit.Need(w.t, "python3")
-			runtime, err := proxylock.Measure(w.t.Context(), s.Driver)
-			testkit.Must(w.t, err)
-			index := testkit.NewPyIndex(w.t)
-			header := fmt.Sprintf("# cofferdam-proxy-input: litellm\n# cofferdam-proxy-runtime: %s\n", runtime)
-			lock, err := proxylock.Parse(strings.NewReader(header + index.Publish("litellm", "1.0", testkit.LiteLLMStandIn)))
-			testkit.Must(w.t, err)
-			w.agent.Proxy.LiteLLM = &agent.LiteLLM{Template: "of no use here", Lock: lock, Index: proxylock.Index{URL: index.URL}}
-		},
+		"LiteLLM": func(w *world, s *spy) { w.useLiteLLM(s.Driver, testkit.NewPyIndex(w.t)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, nil).with(bump)

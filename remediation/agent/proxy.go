@@ -10,22 +10,22 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"os"
-	"os/exec"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/cofferdam/cofferdam/internal/capped"
+	"github.com/cofferdam/cofferdam/internal/linuxbin"
 	"github.com/cofferdam/cofferdam/proxylock"
 	"github.com/cofferdam/cofferdam/sandbox"
 	"github.com/cofferdam/cofferdam/sandbox/keyproxy"
 )
 
 const (
-	proxyPort    = 4000
-	startTimeout = 4 * time.Minute
+	proxyPort         = 4000
+	startTimeout      = 4 * time.Minute
+	liteLLMHealthPath = "/health/liveliness"
 )
 
 // Proxy configures what stands between the agent and its key. The zero Proxy is
@@ -33,7 +33,8 @@ const (
 type Proxy struct {
 	// MaxBudgetUSD bounds what one run spends. The default is 5.
 	MaxBudgetUSD float64
-	// Program is the static cofferdam-keyproxy that a remote driver is sent. The default is the one on PATH.
+	// Program is the static cofferdam-keyproxy that a remote driver is sent. The default is the
+	// one beside the running program if that fits, and otherwise a build with the worker's Go.
 	Program string
 	// LiteLLM, if set, takes the place of the built-in proxy.
 	LiteLLM *LiteLLM
@@ -41,7 +42,7 @@ type Proxy struct {
 
 // LiteLLM is where a LiteLLM proxy comes from. It always has a sandbox of its own.
 type LiteLLM struct {
-	// Template is an image with litellm on its PATH, which a remote driver uses as it was built.
+	// Template is an image with litellm on its PATH, which a driver with templates uses as it was built.
 	Template string
 	// Lock is installed from Index for each run, when no template can be used.
 	Lock  *proxylock.Lock
@@ -52,30 +53,36 @@ type LiteLLM struct {
 var ErrNoLock = errors.New("this sandbox driver has no templates, so LiteLLM needs a lock; make one with: " +
 	"cofferdam proxy lock --output litellm.txt 'litellm[proxy]==VERSION'")
 
+// ErrNoProxy says that the proxy is switched off.
+var ErrNoProxy = errors.New("the key proxy is switched off")
+
+func (a *Agent) healthPath() string {
+	if a.opts.Proxy.LiteLLM != nil {
+		return liteLLMHealthPath
+	}
+	return keyproxy.HealthPath
+}
+
 func (a *Agent) budget() float64 { return cmp.Or(a.opts.Proxy.MaxBudgetUSD, keyproxy.DefaultBudgetUSD) }
 
 // withProxy calls use with a key for this run alone, and returns what was metered, if anything meters.
-func (a *Agent) withProxy(ctx context.Context, driver sandbox.Driver, upstream Access, use func(Access) error) (*keyproxy.Usage, error) {
-	proxied := upstream
-	proxied.Key = sandbox.NewSecret("sk-run-" + rand.Text())
-	at := func(address string) error {
-		proxied.URL = address
-		return use(proxied)
-	}
+func (a *Agent) withProxy(ctx context.Context, driver sandbox.Driver, upstream Access, use func(route) error) (*keyproxy.Usage, error) {
+	runKey := sandbox.NewSecret("sk-run-" + rand.Text())
+	at := func(proxy sandbox.Endpoint) error { return use(route{proxy, runKey}) }
 	opts := keyproxy.Options{
-		Upstream: upstream.URL, UpstreamKey: upstream.Key, RunKey: proxied.Key, MaxBudgetUSD: a.budget(),
+		Upstream: upstream.URL, UpstreamKey: upstream.Key, RunKey: runKey, MaxBudgetUSD: a.budget(),
 		Prices: a.opts.Prices, AllowWebTools: a.opts.AllowWebTools, CA: a.opts.CA, Logger: a.opts.Logger,
 	}
 	switch _, remote := driver.(sandbox.Remote); {
 	case a.opts.Proxy.LiteLLM != nil:
 		return nil, a.opts.Proxy.LiteLLM.serve(ctx, driver, opts, upstream, at)
 	case remote:
-		return serveInSandbox(ctx, driver, opts, cmp.Or(a.opts.Proxy.Program, "cofferdam-keyproxy"), at)
+		return serveInSandbox(ctx, driver, opts, a.proxy, at)
 	}
 	return serveInWorker(ctx, opts, at)
 }
 
-func serveInWorker(ctx context.Context, opts keyproxy.Options, use func(address string) error) (*keyproxy.Usage, error) {
+func serveInWorker(ctx context.Context, opts keyproxy.Options, use func(sandbox.Endpoint) error) (*keyproxy.Usage, error) {
 	proxy, err := keyproxy.New(opts)
 	var l net.Listener
 	if err == nil {
@@ -91,11 +98,11 @@ func serveInWorker(ctx context.Context, opts keyproxy.Options, use func(address 
 	defer stop()
 	// If it fails, the agent says so.
 	serving.Go(func() { usage, _ = proxy.Serve(ctx, l) })
-	return &usage, use("http://" + l.Addr().String())
+	return &usage, use(sandbox.Endpoint{URL: "http://" + l.Addr().String()})
 }
 
 // inProxySandbox runs a proxy that prepare has installed. It can reach the provider alone, and no repository's code is ever there.
-func inProxySandbox(ctx context.Context, driver sandbox.Driver, spec sandbox.Spec, opts keyproxy.Options, prepare func(*sandbox.Sandbox) (sandbox.Service, error), use func(address string) error) error {
+func inProxySandbox(ctx context.Context, driver sandbox.Driver, spec sandbox.Spec, opts keyproxy.Options, prepare func(*sandbox.Sandbox) (sandbox.Service, error), use func(sandbox.Endpoint) error) error {
 	if deadline, bounded := ctx.Deadline(); bounded {
 		spec.Lifetime = time.Until(deadline) + time.Minute
 	}
@@ -113,21 +120,21 @@ func inProxySandbox(ctx context.Context, driver sandbox.Driver, spec sandbox.Spe
 		if err != nil {
 			return err
 		}
-		return use(endpoint.URL)
+		return use(endpoint)
 	})
 }
 
-func serveInSandbox(ctx context.Context, driver sandbox.Driver, opts keyproxy.Options, program string, use func(address string) error) (*keyproxy.Usage, error) {
-	var binary []byte
-	program, err := exec.LookPath(program)
-	if err == nil {
-		binary, err = os.ReadFile(program)
-	}
-	if err != nil {
-		return nil, &sandbox.PhaseError{Step: "proxy_install", Err: fmt.Errorf("a remote sandbox needs cofferdam-keyproxy, built for it with CGO_ENABLED=0: %w", err)}
-	}
+func serveInSandbox(ctx context.Context, driver sandbox.Driver, opts keyproxy.Options, program *linuxbin.Program, use func(sandbox.Endpoint) error) (*keyproxy.Usage, error) {
 	totals := &capped.Tail{Limit: 1000}
-	err = inProxySandbox(ctx, driver, sandbox.Spec{}, opts, func(box *sandbox.Sandbox) (sandbox.Service, error) {
+	err := inProxySandbox(ctx, driver, sandbox.Spec{}, opts, func(box *sandbox.Sandbox) (sandbox.Service, error) {
+		machine, err := box.Run(ctx, sandbox.Command{Step: "proxy_install", Args: []string{"uname", "-m"}})
+		if err != nil {
+			return sandbox.Service{}, err
+		}
+		binary, err := program.For(ctx, linuxbin.Arch(machine.Text))
+		if err != nil {
+			return sandbox.Service{}, &sandbox.PhaseError{Step: "proxy_install", Err: err}
+		}
 		prices, _ := json.Marshal(opts.Prices)
 		return sandbox.Service{HealthPath: keyproxy.HealthPath, Command: sandbox.Command{
 			Args: []string{"sh", "-ec", `chmod +x keyproxy; exec ./keyproxy --listen "$1"`, "sh", "127.0.0.1:" + strconv.Itoa(proxyPort)},
@@ -145,9 +152,9 @@ func serveInSandbox(ctx context.Context, driver sandbox.Driver, opts keyproxy.Op
 	return &usage, err
 }
 
-func (l *LiteLLM) serve(ctx context.Context, driver sandbox.Driver, opts keyproxy.Options, upstream Access, use func(address string) error) error {
+func (l *LiteLLM) serve(ctx context.Context, driver sandbox.Driver, opts keyproxy.Options, upstream Access, use func(sandbox.Endpoint) error) error {
 	spec, program := sandbox.Spec{Tools: []string{proxylock.Python}}, proxylock.Program
-	if _, remote := driver.(sandbox.Remote); remote && l.Template != "" {
+	if sandbox.HasTemplates(driver) && l.Template != "" {
 		spec, program = sandbox.Spec{Template: l.Template}, "litellm"
 	} else if l.Lock == nil {
 		return &sandbox.PhaseError{Step: "proxy_install", Err: ErrNoLock}
@@ -169,7 +176,7 @@ general_settings: {master_key: os.environ/KEYPROXY_RUN_KEY}
 litellm_settings: {max_budget: %f, drop_params: true}
 `
 		service.Args = strings.Fields(fmt.Sprint(program, " --config config.yaml --host 127.0.0.1 --port ", proxyPort))
-		service.Env, service.HealthPath = map[string]string{"LITELLM_LOCAL_MODEL_COST_MAP": "True"}, "/health/liveliness"
+		service.Env, service.HealthPath = map[string]string{"LITELLM_LOCAL_MODEL_COST_MAP": "True"}, liteLLMHealthPath
 		return service, box.WriteFiles(ctx, "proxy_config", map[string][]byte{"config.yaml": fmt.Appendf(nil, config, namespace, base, opts.MaxBudgetUSD)})
 	}, use)
 }

@@ -79,6 +79,8 @@ func withScheme(address string) string {
 func (p *proxy) network() sandbox.Network {
 	network := sandbox.Network{CA: p.opts.CA}
 	for _, m := range p.mirrors {
+		// A proxy may redirect only its largest archives, which this is one of.
+		network.Samples = append(network.Samples, m.url+"/golang.org/toolchain/@v/v0.0.1-go1.21.0.linux-amd64.zip")
 		network.Registries = append(network.Registries, m.url)
 	}
 	if p.sumDBURL != "" {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/cofferdam/cofferdam/internal/capped"
 	"github.com/cofferdam/cofferdam/sandbox"
+	"github.com/cofferdam/cofferdam/sandbox/internal/stream"
 )
 
 // launch runs first in the sandbox. Its arguments are pairs of socat addresses,
@@ -124,26 +125,10 @@ func run(cmd *exec.Cmd, options string, stdin io.Reader, abort context.CancelCau
 	if stdin != nil {
 		// Not left to os/exec, which would wait for a reader that blocks, and
 		// would pass off a reader's failure as the end of the input.
-		go func() {
-			_, _ = io.Copy(input, abortingReader{stdin, abort})
-			closeAll(input)
-		}()
+		go stream.Feed(input, stdin, abort)
 	}
 	n, _ := readyOut.Read(make([]byte, 1))
 	return n == 1, cmd.Wait()
-}
-
-type abortingReader struct {
-	from  io.Reader
-	abort context.CancelCauseFunc
-}
-
-func (r abortingReader) Read(p []byte) (int, error) {
-	n, err := r.from.Read(p)
-	if err != nil && err != io.EOF {
-		r.abort(fmt.Errorf("reading the input: %w", err))
-	}
-	return n, err
 }
 
 func closeAll(closers ...io.Closer) {

@@ -24,8 +24,11 @@ import (
 	"sync/atomic"
 
 	"github.com/cofferdam/cofferdam/sandbox"
+	"github.com/cofferdam/cofferdam/sandbox/internal/claim"
 	"github.com/cofferdam/cofferdam/sandbox/internal/egress"
 )
+
+const statePrefix = "cofferdam-sandbox-"
 
 // Options configure a [Driver]. A nil *Options means the defaults.
 type Options struct {
@@ -68,7 +71,9 @@ func New(opts *Options) (*Driver, error) {
 
 // Reap implements [sandbox.Reaper]. Only files are ever left: the processes die with their worker.
 func (d *Driver) Reap(context.Context) error {
-	sweep(d.opts.Dir)
+	for dir := range claim.Abandoned(d.opts.Dir, statePrefix) {
+		_ = dir.Remove()
+	}
 	return nil
 }
 
@@ -78,7 +83,7 @@ func (d *Driver) Open(ctx context.Context, spec sandbox.Spec) (sandbox.Machine, 
 	if runtime.GOOS != "linux" {
 		return nil, errors.New("the local sandbox needs Linux")
 	}
-	d.swept.Do(func() { sweep(d.opts.Dir) })
+	d.swept.Do(func() { _ = d.Reap(ctx) })
 	m := &machine{driver: d}
 	if err := m.create(ctx, spec); err != nil {
 		return nil, errors.Join(err, m.Close(ctx))

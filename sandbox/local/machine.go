@@ -1,7 +1,6 @@
 package local
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/cofferdam/cofferdam/sandbox"
+	"github.com/cofferdam/cofferdam/sandbox/internal/claim"
 	"github.com/cofferdam/cofferdam/sandbox/internal/egress"
 )
 
@@ -44,7 +44,7 @@ var (
 // machine is one sandbox: a directory, and the bubblewrap arguments that show it.
 type machine struct {
 	driver    *Driver
-	state     *state
+	state     *claim.Dir
 	bwrap     string
 	args      []string
 	authority *egress.Authority
@@ -59,7 +59,7 @@ func (m *machine) create(ctx context.Context, spec sandbox.Spec) (err error) {
 	if m.authority, err = egress.NewAuthority(); err != nil {
 		return err
 	}
-	if m.state, err = newState(m.driver.opts.Dir); err != nil {
+	if m.state, err = claim.New(m.driver.opts.Dir, statePrefix); err != nil {
 		return err
 	}
 	if err := m.populate(); err != nil {
@@ -83,10 +83,10 @@ func (m *machine) create(ctx context.Context, spec sandbox.Spec) (err error) {
 		return err
 	}
 	for _, name := range []string{"passwd", "group", "hosts"} {
-		m.mount("--ro-bind", m.state.path(name), "/etc/"+name)
+		m.mount("--ro-bind", m.state.Join(name), "/etc/"+name)
 	}
-	m.mount("--bind", m.state.path("work"), workspace)
-	m.mount("--bind", m.state.path("home"), homeDir)
+	m.mount("--bind", m.state.Join("work"), workspace)
+	m.mount("--bind", m.state.Join("home"), homeDir)
 	for _, dir := range hidden {
 		m.args = append(m.args, "--remount-ro", dir)
 	}
@@ -95,11 +95,11 @@ func (m *machine) create(ctx context.Context, spec sandbox.Spec) (err error) {
 
 func (m *machine) populate() error {
 	err := errors.Join(
-		os.Mkdir(m.state.path("work"), 0o700),
-		os.Mkdir(m.state.path("home"), 0o700),
-		writeForAll(m.state.path("passwd"), fmt.Appendf(nil, "sandbox:x:%d:%[1]d::%s:/bin/sh\n", insideID, homeDir)),
-		writeForAll(m.state.path("group"), fmt.Appendf(nil, "sandbox:x:%d:\n", insideID)),
-		writeForAll(m.state.path("hosts"), []byte("127.0.0.1 localhost sandbox\n")),
+		os.Mkdir(m.state.Join("work"), 0o700),
+		os.Mkdir(m.state.Join("home"), 0o700),
+		writeForAll(m.state.Join("passwd"), fmt.Appendf(nil, "sandbox:x:%d:%[1]d::%s:/bin/sh\n", insideID, homeDir)),
+		writeForAll(m.state.Join("group"), fmt.Appendf(nil, "sandbox:x:%d:\n", insideID)),
+		writeForAll(m.state.Join("hosts"), []byte("127.0.0.1 localhost sandbox\n")),
 	)
 	if err != nil || os.Geteuid() != 0 {
 		return err
@@ -107,7 +107,7 @@ func (m *machine) populate() error {
 	// Mapping the sandbox's user to the real root would leave it the owner of
 	// /dev/null and of every root-only file that it sees.
 	m.asRoot = true
-	if err := errors.Join(os.Chown(m.state.path("work"), nobody, nobody), os.Chown(m.state.path("home"), nobody, nobody)); err != nil {
+	if err := errors.Join(os.Chown(m.state.Join("work"), nobody, nobody), os.Chown(m.state.Join("home"), nobody, nobody)); err != nil {
 		return fmt.Errorf("root cannot hand the sandbox to user %d here; run as an ordinary user: %w", nobody, err)
 	}
 	return nil
@@ -171,8 +171,8 @@ func withinAny(path string, dirs []string) bool {
 }
 
 // writeForAll writes a file that the sandbox's user can read, whatever the umask.
-func writeForAll(name string, data ...[]byte) error {
-	return errors.Join(os.WriteFile(name, bytes.Join(data, []byte("\n")), 0o600), os.Chmod(name, 0o644))
+func writeForAll(name string, data []byte) error {
+	return errors.Join(os.WriteFile(name, data, 0o600), os.Chmod(name, 0o644))
 }
 
 // Close implements [sandbox.Machine].
@@ -180,5 +180,5 @@ func (m *machine) Close(context.Context) error {
 	if m.state == nil {
 		return nil
 	}
-	return m.state.remove()
+	return m.state.Remove()
 }

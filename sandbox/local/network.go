@@ -15,12 +15,7 @@ import (
 	"github.com/cofferdam/cofferdam/sandbox/internal/egress"
 )
 
-// proxyAddress is inside the sandbox, and is unusual so that it leaves
-// 127.0.0.1 free for mirrors and for the command's own servers.
-const proxyAddress = "127.0.31.28:3128"
-
-// systemBundles are where distributions keep their certificate authorities.
-var systemBundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+const proxyAddress = egress.ProxyHost + ":3128"
 
 // network is one command's way out: Unix sockets to the worker's proxy, and
 // socat bridges that make them TCP ports inside.
@@ -41,7 +36,7 @@ func (m *machine) openNetwork(ctx context.Context, allowed sandbox.Network) (*ne
 	if err != nil {
 		return nil, err
 	}
-	dir, err := os.MkdirTemp(m.state.dir, "network")
+	dir, err := os.MkdirTemp(m.state.Path, "network")
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +45,7 @@ func (m *machine) openNetwork(ctx context.Context, allowed sandbox.Network) (*ne
 	}
 	n.session = m.driver.proxy.Start(ctx, rules, m.authority)
 
-	err = errors.Join(n.trust(m.authorities(allowed)), n.bridge(proxyAddress, n.session.Serve))
+	err = errors.Join(n.trust(m.driver.proxy.Bundle(m.authority, allowed)), n.bridge(proxyAddress, n.session.Serve))
 	for _, address := range rules.Loopback() {
 		err = errors.Join(err, n.bridge(address, func(l net.Listener) { n.session.Forward(l, address) }))
 	}
@@ -58,32 +53,15 @@ func (m *machine) openNetwork(ctx context.Context, allowed sandbox.Network) (*ne
 		n.close()
 		return nil, err
 	}
-	for _, name := range []string{"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"} {
-		n.env[name] = "http://" + proxyAddress
-	}
 	return n, nil
 }
 
-// authorities returns the certificates that a command must trust. With
-// registries alone it meets only the proxy, and is spared parsing the rest.
-func (m *machine) authorities(allowed sandbox.Network) [][]byte {
-	bundles := [][]byte{m.authority.PEM()}
-	if len(allowed.Hosts) == 0 {
-		return bundles
-	}
-	if i := slices.IndexFunc(systemBundles, exists); i >= 0 {
-		system, _ := os.ReadFile(systemBundles[i])
-		bundles = append(bundles, system)
-	}
-	return append(bundles, m.driver.opts.CA, allowed.CA)
-}
-
-func (n *network) trust(bundles [][]byte) error {
+func (n *network) trust(bundle []byte) error {
 	const inside = trustDir + "/ca.pem"
 	file := filepath.Join(n.dir.Name(), "ca.pem")
 	n.mounts = append(n.mounts, mount("--ro-bind", file, inside)...)
-	n.env = map[string]string{"SSL_CERT_FILE": inside, "SSL_CERT_DIR": trustDir, "GIT_SSL_CAINFO": inside, "NODE_EXTRA_CA_CERTS": inside, "REQUESTS_CA_BUNDLE": inside}
-	return writeForAll(file, bundles...)
+	n.env = egress.Env(inside, proxyAddress)
+	return writeForAll(file, bundle)
 }
 
 // bridge makes address, inside the sandbox, lead to a listener that serve answers.

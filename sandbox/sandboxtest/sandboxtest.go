@@ -117,7 +117,7 @@ func exitStatus(b *box) {
 }
 
 func argumentsStayText(b *box) {
-	odd := []string{"$(touch x)", "a b", "`id`", "'\"", "", "--", "*", "line\nbreak", "é"}
+	odd := []string{"$(touch x)", "a b", "`id`", "'\"", "", "--", "*", "line\nbreak", "é", "not UTF-8: \xff"}
 	b.expect(sandbox.Command{Args: append([]string{"printf", "<%s>"}, odd...)}, "<"+strings.Join(odd, "><")+">")
 	b.expect(sandbox.Command{Args: []string{"printenv", "ODD"}, Env: map[string]string{"ODD": strings.Join(odd, "=")}}, strings.Join(odd, "=")+"\n")
 }
@@ -207,9 +207,9 @@ func phaseTimeout(b *box) {
 }
 
 func lifetime(b *box) {
-	short := open(b.t, b.driver, 2*time.Second)
+	short := open(b.t, b.driver, 5*time.Second)
 	_ = short.fails(sandbox.Command{Step: "slow", Args: []string{"sleep", "600"}, Timeout: time.Hour},
-		"slow phase: timed out at the run's limit of 2s")
+		"slow phase: timed out at the run's limit of 5s")
 }
 
 // ticker leaves behind a process in a session of its own, which writes for as long as it lives.

@@ -126,6 +126,14 @@ func (r *Reader) File(name string) []byte {
 	return content
 }
 
+// Path reads the name of a file that must exist.
+func (r *Reader) Path(name string) string {
+	if _, err := os.Stat(r.Text(name)); r.Text(name) != "" {
+		r.Check(name, err)
+	}
+	return r.Text(name)
+}
+
 // Parse reads the file that a variable names, if it names one, with parse.
 func Parse[T any](r *Reader, name string, parse func(io.Reader) (T, error)) (value T) {
 	if content := r.File(name); len(content) > 0 {

@@ -1,6 +1,8 @@
 package fixtest
 
 import (
+	"encoding/json"
+	"maps"
 	"strings"
 
 	"github.com/cofferdam/cofferdam/remediation/agent"
@@ -20,11 +22,15 @@ func (Script) Profile(string) (agent.Profile, error) {
 // Command implements [agent.CLI].
 func (s Script) Command(a agent.Access) sandbox.Command {
 	const ask = `const body = JSON.stringify({model: process.env.MODEL, max_tokens: 100, prompt_text: require("fs").readFileSync(0, "utf8")})
-fetch(process.env.URL + "/v1/messages", {method: "POST", headers: {"x-api-key": process.env.KEY}, body})
+const headers = Object.entries(JSON.parse(process.env.HEADERS)).map(([name, variable]) => [name, process.env[variable]])
+fetch(process.env.URL + "/v1/messages", {method: "POST", headers, body})
 	.then(async reply => { const text = await reply.text(); if (!reply.ok) { console.error(reply.status, text); process.exit(1) } })`
+	variables := map[string]string{"x-api-key": "KEY"}
+	maps.Copy(variables, a.Headers)
+	headers, _ := json.Marshal(variables)
 	return sandbox.Command{
 		Args:    []string{"sh", "-ec", `node -e "$1"; ` + string(s), "sh", ask},
-		Env:     map[string]string{"URL": a.URL, "MODEL": a.Model},
+		Env:     map[string]string{"URL": a.URL, "MODEL": a.Model, "HEADERS": string(headers)},
 		Secrets: map[string]sandbox.Secret{"KEY": a.Key},
 	}
 }
