@@ -70,13 +70,14 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request) {
 		if v.EndAt = v.StartedAt.Add(time.Duration(cmp.Or(request.Timeout, 15)) * time.Second); secure {
 			v.EnvdToken = "envd-token-" + rand.Text()
 		}
-		if v.rules.Store(&request.Network); private {
+		if private {
 			v.TrafficToken = "traffic-token-" + rand.Text()
 		}
 		if err := s.boot(v, script); err != nil {
 			Refuse(w, http.StatusInternalServerError, err.Error())
 			return
 		}
+		v.rules.Store(&request.Network)
 		s.mu.Lock()
 		s.vms = append(s.vms, v)
 		s.mu.Unlock()

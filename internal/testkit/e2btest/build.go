@@ -84,7 +84,6 @@ func (s *Server) startBuild(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusAccepted)
 	go func() {
 		v := &vm{}
-		v.rules.Store(&rules{})
 		err := s.boot(v, script.String())
 		if err == nil {
 			err = v.box.Close(context.Background())

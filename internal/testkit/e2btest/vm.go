@@ -46,8 +46,9 @@ func (r *rules) allow(host string) bool {
 	})
 }
 
-// boot runs a template's script and then envd, in one command that lasts until the VM is killed.
+// boot runs a template's script and then envd, in one command that lasts until the VM is killed. The network is open meanwhile.
 func (s *Server) boot(v *vm, script string) error {
+	v.rules.Store(&rules{})
 	driver, err := local.New(&local.Options{Dir: s.t.TempDir(), ReadOnly: []string{s.envd}, Proxy: func(r *http.Request) (*url.URL, error) {
 		if !v.rules.Load().allow(r.URL.Hostname()) {
 			return nil, errors.New("denied")
