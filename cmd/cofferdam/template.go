@@ -34,10 +34,11 @@ Runs use a template as it was built, so build it again whenever you lock again.`
 				return err
 			}
 			driver, err := sandboxDriver(cmd)
-			hosted, ok := driver.(*settings.Hosted)
 			if err != nil {
 				return err
-			} else if !ok {
+			}
+			hosted, ok := driver.(*settings.Hosted)
+			if !ok {
 				return errors.New("templates are E2B's, so this needs " + settings.E2BKey)
 			} else if !hosted.HasTemplates() {
 				return errors.New("with SANDBOX_DOMAIN set there is nothing to build: each run installs the lock")

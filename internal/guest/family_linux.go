@@ -34,7 +34,7 @@ func (f *family) reap(options int) {
 	for {
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, options, nil)
-		if pid <= 0 && err != syscall.EINTR { //nolint:errorlint // it is a bare Errno
+		if pid <= 0 && err != syscall.EINTR {
 			return
 		} else if ended := f.running[pid]; ended != nil {
 			ended <- status

@@ -77,7 +77,7 @@ type Report struct {
 	Keys []sandbox.Secret
 }
 
-// NoTemplate, as [Options.Template], means the driver's plain image, in which each run installs the pinned CLI.
+// NoTemplate as [Options.Template] means the driver's plain image, in which each run installs the pinned CLI.
 const NoTemplate = "none"
 
 // Options configure an [Agent]. Key or MintKey is required.

@@ -143,8 +143,8 @@ func start(ctx context.Context, request *connect.Request[startRequest], stream *
 		return connect.NewError(connect.CodeInvalidArgument, err)
 	}
 	// Wait returns only when the streams have closed, whoever holds them.
-	ended := make(chan error, 1)
-	go func() { ended <- cmd.Wait() }()
+	ended := make(chan struct{})
+	go func() { _ = cmd.Wait(); close(ended) }()
 	seconds, _ := strconv.Atoi(cmp.Or(request.Header().Get("Keepalive-Ping-Interval"), "90"))
 	if seconds <= 0 {
 		log.Panic("non-positive interval")
