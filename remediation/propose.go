@@ -113,8 +113,9 @@ type setback struct {
 	Output string `json:"output"`
 }
 
-// outage is how package managers say that a registry is down.
-var outage = regexp.MustCompile(`: (429|50[0-4]) [A-Z]|code (E429|E50\d|ETIMEDOUT|ECONNRESET)\b|cofferdam: cannot reach .*(refused|timeout)`)
+// outage is how package managers say that a registry is down or, where a driver cannot name the hosts that it blocks, out of reach.
+var outage = regexp.MustCompile(`: (429|50[0-4]) [A-Z]|code (E429|E50\d|ETIMEDOUT|ECONNRESET|ENOTFOUND|EAI_AGAIN)\b|cofferdam: cannot reach .*(refused|timeout)` +
+	`|@v\S+: .*Get "https?://[^"]+": .*(EOF|reset by peer|dial tcp|timeout|Bad Gateway)`)
 
 func (s *setback) Unwrap() error { return s.error }
 

@@ -19,6 +19,8 @@ type Service struct {
 	Port int
 	// HealthPath answers GET with 200 once it is ready.
 	HealthPath string
+	// Ended, if set, is told why it stopped.
+	Ended func(error)
 }
 
 // Serve starts a server, and returns when it is ready. The server runs until
@@ -37,7 +39,9 @@ func (s *Sandbox) Serve(ctx context.Context, service Service) (Endpoint, error) 
 		if _, exited := errors.AsType[*ExitError](err); !exited {
 			err = fmt.Errorf("%w: %s", cmp.Or(err, s.fail(ctx, cmd.Step, errors.New("the server ended"))), detail(s.masked(), out.Text))
 		}
-		ended <- err
+		if ended <- err; service.Ended != nil {
+			service.Ended(err)
+		}
 	}()
 	var endpoint Endpoint
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {

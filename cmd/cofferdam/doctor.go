@@ -100,14 +100,13 @@ func probeNetwork(ctx context.Context, app *settings.App) error {
 		if err != nil {
 			return err
 		}
-		call, leave = []string{"curl", "-sSI", "-o", "/dev/null", "-w", "%{http_code}", "--max-time", "10", toolchain.Network.Registries[0]}, toolchain.Network
+		call, leave = []string{"curl", "-sSI", "--max-time", "10", toolchain.Network.Registries[0]}, toolchain.Network
 	}
-	answer, err := probe(ctx, app.Driver, leave, call[:1], call...)
-	if err != nil {
+	if _, err := probe(ctx, app.Driver, leave, call[:1], call...); err != nil {
 		return err
 	}
-	other, err := probe(ctx, app.Driver, sandbox.Network{CA: leave.CA}, call[:1], call...)
-	if _, refused := errors.AsType[*sandbox.ExitError](err); refused || err == nil && other != answer {
+	_, err := probe(ctx, app.Driver, sandbox.Network{CA: leave.CA}, call[:1], call...)
+	if _, refused := errors.AsType[*sandbox.ExitError](err); refused {
 		return nil
 	} else if err == nil {
 		return errors.New("the sandbox reached a host that it was not allowed")

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cofferdam/cofferdam/internal/capped"
@@ -150,16 +151,30 @@ func Ask(ctx context.Context, program string, args ...string) ([]byte, error) {
 // Lazy is a value made on first use. Unlike [sync.OnceValues], it tries again
 // after an error, which may only have been one caller's cancellation.
 type Lazy[T any] struct {
-	mu    sync.Mutex
-	value *T
+	once  sync.Once
+	turn  chan struct{} // held while building
+	value atomic.Pointer[T]
 }
 
-// Get returns the value, calling build if there is none yet.
-func (l *Lazy[T]) Get(build func() (*T, error)) (value *T, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.value == nil {
-		l.value, err = build()
+// Get returns the value, calling build if there is none yet. It waits for another caller's build until ctx ends.
+func (l *Lazy[T]) Get(ctx context.Context, build func() (*T, error)) (*T, error) {
+	if value := l.value.Load(); value != nil {
+		return value, nil
 	}
-	return l.value, err
+	l.once.Do(func() { l.turn = make(chan struct{}, 1) })
+	select {
+	case l.turn <- struct{}{}:
+		defer func() { <-l.turn }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if value := l.value.Load(); value != nil {
+		return value, nil
+	}
+	value, err := build()
+	if err != nil {
+		return nil, err
+	}
+	l.value.Store(value)
+	return value, nil
 }

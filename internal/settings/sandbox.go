@@ -36,7 +36,7 @@ func Sandbox(getenv func(string) string, log *slog.Logger) (sandbox.Driver, erro
 	}
 	var err error
 	ca, driver := e.Authorities(), &onThisHost{name: name, log: log}
-	driver.local, err = local.New(&local.Options{Dir: e.Text("SANDBOX_LOCAL_DIR"), ReadOnly: e.List("SANDBOX_LOCAL_READ_ONLY"), CA: ca, Proxy: http.ProxyFromEnvironment})
+	driver.local, err = local.New(&local.Options{Dir: e.Path("SANDBOX_LOCAL_DIR"), ReadOnly: e.List("SANDBOX_LOCAL_READ_ONLY"), CA: ca, Proxy: http.ProxyFromEnvironment})
 	e.Check("SANDBOX_LOCAL_READ_ONLY", err)
 	opts := &container.Options{
 		Engine: e.Text("SANDBOX_CONTAINER_ENGINE"), RunArgs: strings.Fields(e.Text("SANDBOX_CONTAINER_RUN_ARGS")),
@@ -44,9 +44,12 @@ func Sandbox(getenv func(string) string, log *slog.Logger) (sandbox.Driver, erro
 		MemoryMiB: e.Count("SANDBOX_CONTAINER_MEMORY_MIB"), MaxProcesses: e.Count("SANDBOX_CONTAINER_MAX_PROCESSES"),
 		CA: ca, Proxy: http.ProxyFromEnvironment, Logger: log,
 	}
+	e.Check("SANDBOX_CONTAINER_IMAGE", container.Options{Image: opts.Image}.Validate())
+	e.Check("SANDBOX_CONTAINER_MEMORY_MIB", container.Options{MemoryMiB: opts.MemoryMiB}.Validate())
+	e.Check("SANDBOX_CONTAINER_MAX_PROCESSES", container.Options{MaxProcesses: opts.MaxProcesses}.Validate())
 	if e.Err() == nil {
 		driver.container, err = container.New(opts)
-		e.Check("SANDBOX_CONTAINER_IMAGE", err)
+		e.Check("SANDBOX_CONTAINER_ENGINE", err)
 	}
 	return driver, e.Err()
 }
@@ -110,7 +113,7 @@ type choice struct {
 }
 
 func (h *onThisHost) choose(ctx context.Context) (*choice, error) {
-	return h.chosen.Get(func() (*choice, error) {
+	return h.chosen.Get(ctx, func() (*choice, error) {
 		var unfit error
 		if h.name == "auto" {
 			unfit = sandbox.With(ctx, h.local, sandbox.Spec{}, nil, func(*sandbox.Sandbox) error { return nil })

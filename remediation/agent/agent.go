@@ -211,7 +211,7 @@ func (a *Agent) Run(ctx context.Context, driver sandbox.Driver, box *sandbox.San
 		return err
 	})
 	if report.Keys = append(report.Keys, upstream.Key); metered != nil {
-		report.Usage, report.Paid = *metered, metered.CostUSD > 0
+		report.Usage, report.Paid = *metered, metered.CostUSD > 0 || errors.Is(err, errProxyDied)
 		// The CLI's own words may send people to their provider's bill.
 		if report.Failure != "" && report.CostUSD >= a.budget() {
 			report.Failure = fmt.Sprintf("the key proxy's budget of $%g for one run is spent: %s", a.budget(), report.Failure)

@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -56,6 +57,35 @@ func TestFindingsToPullRequestOnEachDriver(t *testing.T) {
 			w.paid(1)
 		})
 	}
+}
+
+func TestAProxyThatIsLostIsNamedAndPaidFor(t *testing.T) {
+	w := newWorld(t, nil).with(bump)
+	var s *e2btest.Server
+	w.model = testkit.NewModel(t, func(string) testkit.Turn {
+		running := s.Running()
+		s.Kill(running[len(running)-1])
+		return testkit.Turn{Say: "hello"}
+	})
+	s, w.opts.AlwaysAgent = w.onE2B(e2b.Options{}), true
+	for range 2 {
+		testkit.Contains(t, w.fix(remediation.Failed).Error, "proxy phase: the key proxy ended while it was in use")
+	}
+	w.paid(1)
+}
+
+// E2B does not say which host it blocked, so the package manager's words have to.
+func TestAHostThatE2BBlocksCallsNoAgent(t *testing.T) {
+	w := newWorld(t, nil).with(bump)
+	s := w.onE2B(e2b.Options{})
+	s.Intercept = func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.Method == http.MethodPut && len(s.Running()) > 1 {
+			r.Body = io.NopCloser(strings.NewReader(`{"denyOut": ["0.0.0.0/0"]}`))
+		}
+		next.ServeHTTP(rw, r)
+	}
+	testkit.Contains(t, w.fix(remediation.Failed).Error, "upgrade phase: ")
+	testkit.Equal(t, len(s.Log("POST /v2/sandboxes")), 3) // one was refused for its lifetime
 }
 
 func TestTheTrafficTokenIsNotPublished(t *testing.T) {

@@ -30,7 +30,7 @@ func (a *Agent) ProbeProxy(ctx context.Context, driver sandbox.Driver) error {
 				err = expect(ctx, box, proxy, "/v1/messages", "a request with no key", "401", "-H", "Content-Type: application/json", "-d", "{}")
 			}
 			if err == nil && len(proxy.SecretHeaders) > 0 {
-				err = expect(ctx, box, public, a.healthPath(), "a request with no traffic token", "4")
+				err = expect(ctx, box, public, a.healthPath(), "a request with no traffic token", "403")
 			}
 			return err
 		})

@@ -53,6 +53,8 @@ type LiteLLM struct {
 var ErrNoLock = errors.New("this sandbox driver has no templates, so LiteLLM needs a lock; make one with: " +
 	"cofferdam proxy lock --output litellm.txt 'litellm[proxy]==VERSION'")
 
+var errProxyDied = errors.New("the key proxy ended while it was in use")
+
 // ErrNoProxy says that the proxy is switched off.
 var ErrNoProxy = errors.New("the key proxy is switched off")
 
@@ -116,11 +118,18 @@ func inProxySandbox(ctx context.Context, driver sandbox.Driver, spec sandbox.Spe
 		service.Step, service.Timeout, service.Port = "proxy_start", startTimeout, proxyPort
 		service.Network = sandbox.Network{Hosts: []string{sandbox.HostOf(upstream)}, CA: opts.CA}
 		service.Secrets = map[string]sandbox.Secret{"KEYPROXY_UPSTREAM_KEY": opts.UpstreamKey, "KEYPROXY_RUN_KEY": opts.RunKey}
+		ended := make(chan error, 1)
+		service.Ended = func(err error) { ended <- err }
 		endpoint, err := box.Serve(ctx, service)
-		if err != nil {
+		if err == nil {
+			err = use(endpoint)
+		}
+		if err != nil || len(ended) == 0 {
 			return err
 		}
-		return use(endpoint)
+		// The agent would be blamed otherwise.
+		died, _ := errors.AsType[*sandbox.PhaseError](<-ended)
+		return &sandbox.PhaseError{Step: "proxy", Err: fmt.Errorf("%w: %w", errProxyDied, died.Err)}
 	})
 }
 

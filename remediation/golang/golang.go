@@ -46,7 +46,7 @@ type Driver struct {
 func New(opts *Options) *Driver { return &Driver{opts: *cmp.Or(opts, &Options{})} }
 
 func (d *Driver) connect(ctx context.Context) (*proxy, error) {
-	return d.proxy.Get(func() (*proxy, error) {
+	return d.proxy.Get(ctx, func() (*proxy, error) {
 		opts := d.opts
 		if opts.Proxy == "" {
 			out, err := registry.Ask(ctx, "go", "env", "-json", "GOPROXY", "GOSUMDB", "GONOPROXY", "GONOSUMDB", "GOTOOLCHAIN")

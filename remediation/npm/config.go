@@ -17,7 +17,7 @@ import (
 var scopeRegistry = regexp.MustCompile(`^(@[\w.~-]+):registry$`)
 
 func (d *Driver) connect(ctx context.Context) (*index, error) {
-	return d.index.Get(func() (*index, error) {
+	return d.index.Get(ctx, func() (*index, error) {
 		opts := d.opts
 		if opts.Registry == "" {
 			var err error

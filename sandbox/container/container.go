@@ -18,6 +18,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -53,6 +54,19 @@ type Options struct {
 	Logger *slog.Logger
 }
 
+// leastLimit is about what a package manager needs. Threads count as processes, and Node.js hangs without them.
+const leastLimit = 64
+
+// Validate reports an option that cannot work.
+func (o Options) Validate() error {
+	if min(cmp.Or(o.MemoryMiB, leastLimit), cmp.Or(o.MaxProcesses, leastLimit)) < leastLimit {
+		return fmt.Errorf("a limit on memory or processes must be at least %d", leastLimit)
+	} else if strings.HasPrefix(o.Image, "-") || strings.ContainsAny(o.Image, " \t\n") {
+		return fmt.Errorf("%.100q is not the name of an image", o.Image)
+	}
+	return nil
+}
+
 // Driver opens containers. It is safe for concurrent use.
 type Driver struct {
 	opts  Options
@@ -68,10 +82,12 @@ type Driver struct {
 func New(opts *Options) (*Driver, error) {
 	o := *cmp.Or(opts, &Options{})
 	o.MemoryMiB, o.MaxProcesses, o.Logger = cmp.Or(o.MemoryMiB, 4096), cmp.Or(o.MaxProcesses, 4096), cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	if o.MemoryMiB < 0 || o.MaxProcesses < 0 {
-		return nil, errors.New("a limit is negative")
-	} else if strings.HasPrefix(o.Image, "-") || strings.ContainsAny(o.Image, " \t\n") {
-		return nil, fmt.Errorf("%.100q is not the name of an image", o.Image)
+	err := o.Validate()
+	if err == nil && strings.Contains(o.Engine, "/") {
+		o.Engine, err = filepath.Abs(o.Engine)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return &Driver{
 		opts: o, proxy: &egress.Proxy{Upstream: o.Proxy, CA: o.CA},
@@ -92,7 +108,7 @@ func (d *Driver) Open(ctx context.Context, spec sandbox.Spec) (sandbox.Machine, 
 		return nil, err
 	}
 	d.swept.Do(func() { _ = d.Reap(ctx) })
-	img, err := d.image.Get(func() (*image, error) { return d.prepare(ctx, e) })
+	img, err := d.image.Get(ctx, func() (*image, error) { return d.prepare(ctx, e) })
 	if err != nil {
 		return nil, err
 	}

@@ -61,7 +61,7 @@ func TestConformance(t *testing.T) {
 }
 
 func TestConfinement(t *testing.T) {
-	driver := newDriver(t, testkit.NewImage(t), container.Options{MemoryMiB: 200, MaxProcesses: 60})
+	driver := newDriver(t, testkit.NewImage(t), container.Options{MemoryMiB: 200, MaxProcesses: 64})
 	out, err := run(t.Context(), driver, shell(`id -u
 		env | cut -d= -f1 | grep -vx -e SHLVL -e _ | sort | xargs
 		grep -E '^(Cap(Eff|Prm|Inh|Amb|Bnd)|NoNewPrivs)' /proc/self/status | cut -f2 | xargs
@@ -164,6 +164,34 @@ func TestFaultsSayWhatToDo(t *testing.T) {
 		_, err := run(t.Context(), driver, shell("true"), "git", "no-such-tool")
 		testkit.ErrorSays(t, err, "work_sandbox phase: ", want)
 	}
+}
+
+func TestAFailedFirstOpenIsTriedAgain(t *testing.T) {
+	program := t.TempDir() + "/init"
+	driver := newDriver(t, testkit.NewImage(t), container.Options{Init: program})
+	_, err := run(t.Context(), driver, shell("true"))
+	testkit.ErrorSays(t, err, "no such file")
+	testkit.Must(t, os.Rename(testkit.BuildStatic(t, "cmd/cofferdam-init"), program))
+	_, err = run(t.Context(), driver, shell("true"))
+	testkit.Must(t, err)
+}
+
+func TestTeardownLeavesRemovalToTheEngine(t *testing.T) {
+	image, dir := testkit.NewImage(t), t.TempDir()
+	// Like Docker, it refuses to remove a container that is on its way out.
+	testkit.Write(t, dir, testkit.Files{"engine": `#!/bin/sh
+if [ "$1" = rm ]; then echo >>"$0.refused"; (sleep 1; podman "$@") >/dev/null 2>&1 & echo "removal is already in progress" >&2; exit 1; fi
+exec podman "$@"`})
+	driver := newDriver(t, image, container.Options{Engine: dir + "/engine"})
+	for range 8 {
+		_, err := run(t.Context(), driver, shell("echo hello"))
+		testkit.Must(t, err)
+	}
+	if _, err := os.Stat(dir + "/engine.refused"); err == nil {
+		t.Error("an ordinary close had to force a removal")
+	}
+	testkit.Podman(t, "create", "--runtime=runc", "--name=cofferdam-leaving-1", "--label=cofferdam.sandbox=work", image.Name, "true")
+	testkit.Must(t, driver.Reap(t.Context()))
 }
 
 // The Dockerfile's base cannot be pulled in a test, so a build here only tags the test's image.

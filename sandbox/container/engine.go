@@ -18,7 +18,7 @@ import (
 type engine string
 
 func (d *Driver) connect(ctx context.Context) (engine, error) {
-	found, err := d.engine.Get(func() (*engine, error) {
+	found, err := d.engine.Get(ctx, func() (*engine, error) {
 		candidates := []engine{"docker", "podman"}
 		if d.opts.Engine != "" {
 			candidates = []engine{engine(d.opts.Engine)}
@@ -65,13 +65,17 @@ func (e engine) failed(verb string, err error, complaint *capped.Tail) error {
 	return fmt.Errorf("%s %s: %w: %s", e, verb, err, strings.TrimSpace(plaintext.Clean(complaint.String())))
 }
 
-// remove succeeds if the container is gone, whoever removed it.
+// remove succeeds once the container is gone. Docker refuses one that it is already removing.
 func (e engine) remove(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
 	_, err := e.output(ctx, "rm", "--force", "--volumes", name)
-	if err != nil {
-		if left, listErr := e.output(ctx, "ps", "--all", "--quiet", "--filter=name="+name); listErr == nil && left == "" {
-			return nil
+	for ; err != nil; time.Sleep(250 * time.Millisecond) {
+		if left, listErr := e.output(ctx, "ps", "--all", "--quiet", "--filter=name="+name); listErr != nil {
+			return err
+		} else if left == "" {
+			break
 		}
 	}
-	return err
+	return nil
 }

@@ -43,8 +43,9 @@ type machine struct {
 	guest     *guest.Client
 	commands  atomic.Uint32
 
-	// hangUp closes the engine's streams, and stop kills it.
-	hangUp, stop func()
+	streams guest.Pipes
+	// stop kills the engine.
+	stop func()
 	// ended is closed when the engine's run has ended, with fault.
 	ended chan struct{}
 	fault error
@@ -98,7 +99,7 @@ func (m *machine) run(args []string) (guest.Pipes, error) {
 		stop()
 		return streams, err
 	}
-	m.hangUp, m.stop, m.ended = func() { _ = streams.Close() }, stop, make(chan struct{})
+	m.streams, m.stop, m.ended = streams, stop, make(chan struct{})
 	go func() {
 		defer close(m.ended)
 		if err := cmd.Wait(); err != nil {
@@ -107,6 +108,8 @@ func (m *machine) run(args []string) (guest.Pipes, error) {
 	}()
 	return streams, nil
 }
+
+func (m *machine) hangUp() { _ = m.streams.Close() }
 
 // whyEnded adds the engine's own account to err.
 func (m *machine) whyEnded(ctx context.Context, err error) error {
@@ -137,14 +140,16 @@ func (m *machine) Close(ctx context.Context) error {
 	if m.ended == nil {
 		return nil
 	}
+	// Only the input: an engine that cannot write dies before it has removed the container.
+	_ = m.streams.WriteCloser.Close()
+	select {
+	case <-m.ended:
+	case <-time.After(killTimeout):
+	}
+	m.stop()
 	if m.hangUp(); m.guest != nil {
 		m.guest.Close()
 	}
-	select {
-	case <-m.ended:
-	case <-time.After(10 * time.Second):
-	}
-	m.stop()
 	if <-m.ended; m.fault == nil {
 		return nil
 	}

@@ -102,8 +102,11 @@ func New(key sandbox.Secret, opts *Options) (*Driver, error) {
 		return nil, errors.New("E2B needs an API key, with no space or line break in it")
 	}
 	o.Domain, o.Template, o.Dir = cmp.Or(o.Domain, cloudDomain), cmp.Or(o.Template, "base"), cmp.Or(o.Dir, os.TempDir())
+	transport := trust.Transport(o.CA)
+	// Otherwise the call that ends a silent command would share its dead connection.
+	transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 20 * time.Second, PingTimeout: 15 * time.Second}
 	d := &Driver{opts: o, log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)), http: &http.Client{
-		Transport: trust.Transport(o.CA),
+		Transport: transport,
 		// Go would send our headers, which are credentials, to wherever a redirect leads.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}

@@ -50,6 +50,9 @@ exec "$@"`
 
 // Exec implements [sandbox.Machine].
 func (m *machine) Exec(ctx context.Context, p sandbox.Process) (exit sandbox.Exit, err error) {
+	if m.spoilt.Load() {
+		return exit, errors.New("an earlier command could not be ended, and may still be running")
+	}
 	release, err := m.allow(ctx, p.Network)
 	defer release()
 	if err != nil {
@@ -117,14 +120,17 @@ func unlogged(p sandbox.Process) string {
 }
 
 // end sweeps from outside, since neither hanging up nor envd's signals reach a
-// command's children. If it fails, they last until the VM is closed.
+// command's children. If it fails they last until the VM is closed, so nothing more may run beside them.
 func (m *machine) end(ctx context.Context, files ...string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 	defer cancel()
 	args := append([]string{"-c", sweep + `sweep "$@"`, "sh"}, files...)
-	if _, err := m.start(ctx, process{Cmd: "/bin/sh", Args: args}, io.Discard, io.Discard); err != nil {
-		m.driver.log.DebugContext(ctx, "ending a command", "error", err)
+	for range 2 {
+		if _, err := m.start(ctx, process{Cmd: "/bin/sh", Args: args}, io.Discard, io.Discard); err == nil {
+			return
+		}
 	}
+	m.spoilt.Store(true)
 }
 
 // trust returns the variables with which a command trusts the operator's own authorities, if there are any.

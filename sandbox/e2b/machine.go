@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/mod/semver"
@@ -45,6 +46,7 @@ type machine struct {
 	layout
 
 	network network
+	spoilt  atomic.Bool
 	bundles sync.Map // the paths of those that it has
 }
 

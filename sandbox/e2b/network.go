@@ -99,7 +99,7 @@ func destinations(allowed sandbox.Network) (list []string, err error) {
 	return list, nil
 }
 
-// storageHosts follows a sample download's redirects, once. If that fails they stay closed, and the download says so.
+// storageHosts follows a sample download's redirects, once. A registry that is down has none for now, and the download will say so.
 func (d *Driver) storageHosts(ctx context.Context, sample string) (hosts []string) {
 	if known, ok := d.storage.Load(sample); ok {
 		return known.([]string)
@@ -118,6 +118,7 @@ func (d *Driver) storageHosts(ctx context.Context, sample string) (hosts []strin
 	}
 	response, err := follower.Do(request)
 	if err != nil {
+		// Not an error, since another mirror may stand in for it.
 		d.log.WarnContext(ctx, "finding where a registry keeps its files", "error", err)
 		return nil
 	}

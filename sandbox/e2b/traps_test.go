@@ -111,6 +111,19 @@ func TestADroppedStreamEndsTheCommandAndIsNotRetried(t *testing.T) {
 	expectRanOnceAndEnded(t, box)
 }
 
+func TestNothingRunsBesideACommandThatCouldNotBeEnded(t *testing.T) {
+	s := newServer(t)
+	box := open(t, s.Driver(nil), sandbox.Spec{})
+	intercept(s, start, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		e2btest.Refuse(w, http.StatusBadGateway, "no")
+	})
+	_, err := box.Run(t.Context(), shell("true"))
+	testkit.ErrorSays(t, err, "502")
+	s.Intercept = nil
+	_, err = box.Run(t.Context(), shell("true"))
+	testkit.ErrorSays(t, err, "may still be running")
+}
+
 type onOutput func()
 
 func (f onOutput) Write(p []byte) (int, error) {
@@ -203,15 +216,15 @@ func TestNothingIsDownloadedWithRootsRights(t *testing.T) {
 func TestCredentialsFollowNoRedirectAndReachNoError(t *testing.T) {
 	elsewhere := site(t, 2, func(_ http.ResponseWriter, r *http.Request) { t.Errorf("%s was followed", r.URL) })
 	s := newServer(t)
-	box := open(t, s.Driver(nil), sandbox.Spec{})
+	boxes := []*sandbox.Sandbox{open(t, s.Driver(nil), sandbox.Spec{}), open(t, s.Driver(nil), sandbox.Spec{})}
 	intercept(s, "POST", func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
 		w.Header().Set("Location", elsewhere+r.URL.Path)
 		e2btest.Refuse(w, http.StatusTemporaryRedirect, "moved: "+r.Header.Get("X-API-Key")+r.Header.Get("X-Access-Token"))
 	})
 	upload := shell("cat")
 	upload.Stdin = strings.NewReader("text")
-	for _, cmd := range []sandbox.Command{shell("true"), upload} {
-		_, err := box.Run(t.Context(), cmd)
+	for i, cmd := range []sandbox.Command{shell("true"), upload} {
+		_, err := boxes[i].Run(t.Context(), cmd)
 		testkit.ErrorSays(t, err, "307 Temporary Redirect: moved: [redacted]")
 	}
 	testkit.ErrorSays(t, try(t.Context(), s.Driver(nil), sandbox.Spec{}), "307 Temporary Redirect: moved: [redacted]")

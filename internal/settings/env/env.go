@@ -126,7 +126,7 @@ func (r *Reader) File(name string) []byte {
 	return content
 }
 
-// Path reads the name of a file that must exist.
+// Path reads the name of a file or a directory that must exist.
 func (r *Reader) Path(name string) string {
 	if _, err := os.Stat(r.Text(name)); r.Text(name) != "" {
 		r.Check(name, err)

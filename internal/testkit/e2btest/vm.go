@@ -66,8 +66,8 @@ func (s *Server) boot(v *vm, script string) error {
 	if v.box, err = sandbox.Open(ctx, driver, sandbox.Spec{Tools: tools, Lifetime: time.Hour}, nil); err != nil {
 		return err
 	}
-	// E2B's filter needs no proxy. Behind this one, Node.js would check an address's certificate against the wrong name.
-	env := map[string]string{"npm_config_noproxy": "127.0.0.1"}
+	// E2B's filter is no proxy: it hangs up on what it denies, as a forwarded port does here.
+	env := map[string]string{"no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
 	endpoint, err := v.box.Serve(ctx, sandbox.Service{Port: 49983, HealthPath: "/health", Command: sandbox.Command{
 		Args: []string{"sh", "-ec", "cd; mkdir bin; PATH=$HOME/bin:$PATH\n" + script + "\nexec \"$0\"", s.envd},
 		Env:  env, Network: sandbox.Network{Hosts: s.internet}, Timeout: 5 * time.Minute,

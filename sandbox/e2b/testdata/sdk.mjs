@@ -21,7 +21,7 @@ assert.equal((await box.commands.run("cat dir/file.txt")).stdout, "content")
 assert.equal(await box.files.read("dir/file.txt"), "content")
 
 const reach = `curl -s -o /dev/null -w '%{http_code}' ${process.env.E2B_API_URL}; true`
-assert.equal((await box.commands.run(reach)).stdout, "502")
+assert.equal((await box.commands.run(reach)).stdout, "000")
 await box.updateNetwork({ allowOut: ["127.0.0.1"], denyOut: ["0.0.0.0/0"] })
 assert.equal((await box.commands.run(reach)).stdout, "401")
 
