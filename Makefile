@@ -35,7 +35,7 @@ race:
 lint:
 	go vet ./...
 	go run $(GOLANGCI_LINT) run
-	go run $(WORKFLOWCHECK) -test=false ./workflow
+	go run $(WORKFLOWCHECK) -test=false ./workflow/...
 
 ## cross: check that the binaries build for macOS and for Linux on arm64
 cross:

@@ -15,12 +15,15 @@ import (
 	flow "go.temporal.io/sdk/workflow"
 
 	"github.com/cofferdam/cofferdam/internal/plaintext"
+	"github.com/cofferdam/cofferdam/workflow/internal/beat"
 )
 
 // The names that Temporal knows. Histories hold them, so none may change.
 const (
 	configuredWorkflow = "cofferdam_workflow"
 	remediationType    = "cve_dependency_remediation"
+	syncType           = "cartography_sync"
+	queryName          = "query"
 	batchWorkflow      = "cve_dependency_remediation_batch"
 	fixWorkflow        = "cve_dependency_remediation_fix"
 
@@ -32,6 +35,7 @@ const (
 	dispatchActivity = "cofferdam/dispatch"
 	outputActivity   = "cofferdam/output"
 	planActivity     = "cofferdam/plan"
+	planSyncActivity = "cofferdam/plan-sync"
 	loadActivity     = "cofferdam/load"
 	keepActivity     = "cofferdam/keep"
 	gatherActivity   = "cofferdam/gather"
@@ -51,9 +55,7 @@ func addActivity[In, Out any](e *Engine, w worker.Registry, name string, run fun
 	w.RegisterActivityWithOptions(func(ctx context.Context, in In) (Out, error) {
 		e.busy.RLock()
 		defer e.busy.RUnlock()
-		done := make(chan struct{})
-		defer close(done)
-		go heartbeat(ctx, done)
+		defer beat.Start(ctx)()
 		out, err := run(ctx, in)
 		switch {
 		case err == nil:
@@ -71,18 +73,6 @@ func addActivity[In, Out any](e *Engine, w worker.Registry, name string, run fun
 		}
 		return out, temporal.NewApplicationErrorWithOptions(shorten(e.secrets.String(text), 8000), kind, options)
 	}, activity.RegisterOptions{Name: name})
-}
-
-// heartbeat also learns of a cancel, which is why it beats far more often than it must.
-func heartbeat(ctx context.Context, done <-chan struct{}) {
-	for tick := time.Tick(time.Second); ; {
-		select {
-		case <-done:
-			return
-		case <-tick:
-			activity.RecordHeartbeat(ctx)
-		}
-	}
 }
 
 // final is an error that no retry can mend.

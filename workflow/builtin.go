@@ -65,7 +65,7 @@ func (e *Engine) alerts(ctx context.Context, call Call[alertsParams]) (Output, e
 	if err != nil && len(rows) == 0 && !slices.Contains(faults, nil) {
 		return Output{}, err
 	} else if err != nil {
-		return Output{rows, fmt.Sprintf("%d findings; %v", len(rows), err), true}, nil
+		return Output{Value: rows, Summary: fmt.Sprintf("%d findings; %v", len(rows), err), HasErrors: true}, nil
 	}
 	return Output{Value: rows, Summary: fmt.Sprintf("%d findings", len(rows))}, nil
 }

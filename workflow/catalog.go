@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/cofferdam/cofferdam/cartography"
 )
 
 // Catalog is where definitions are, and what they may use.
@@ -22,12 +24,14 @@ type Catalog struct {
 	Enabled []string
 	// MaxRows caps the rows that go into or come out of an activity. The default is 200.
 	MaxRows int
+	// Cartography is what cartography_sync may ask for. The sync workers enforce their own.
+	Cartography cartography.Policy
 }
 
 func (c Catalog) maxRows() int { return cmp.Or(c.MaxRows, 200) }
 
 func (c Catalog) types() []Type {
-	return append([]Type{remediationWorkflow(), alertsType(), findingsFileType(), logType(), webhookType()}, c.Types...)
+	return append([]Type{remediationWorkflow(), syncWorkflow(), queryType(), alertsType(), findingsFileType(), logType(), webhookType()}, c.Types...)
 }
 
 func (c Catalog) checkTypes() error {

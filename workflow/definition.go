@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cofferdam/cofferdam/cartography"
 	"github.com/cofferdam/cofferdam/workflow/internal/strict"
 )
 
@@ -16,10 +17,12 @@ type Definition struct {
 	ID string `json:"-"`
 
 	Name string `json:"name" required:"true"`
-	// Enabled, if false, pauses the schedule. Manual and chained starts still run.
+	// Enabled, if false, pauses the schedule or the watch. Manual and chained starts still run.
 	Enabled *bool `json:"enabled,omitempty"`
 	// Schedule is nil for one that is started only by hand or by another.
 	Schedule *Schedule `json:"schedule,omitempty"`
+	// WatchScans, in place of a schedule, start it when a sync of any scan that they match has begun.
+	WatchScans []cartography.ScanFilter `json:"watch_scans,omitempty" others:"ignored"`
 	// Stages run one after another.
 	Stages []Stage `json:"stages" required:"true"`
 	// TriggerWorkflows are the names or IDs of the same owner's definitions to start after a success.
@@ -53,6 +56,8 @@ var (
 	notInSlug  = regexp.MustCompile(`[^\pL\pN]+`)
 	validID    = regexp.MustCompile(`^([a-z0-9][a-z0-9_-]{0,39}\.)?[\pL\pN][\pL\pN-]{0,79}$`)
 )
+
+func (d *Definition) isDisabled() bool { return d.Enabled != nil && !*d.Enabled }
 
 // feedsFixes reports whether an output ends up in remediation.
 func (d *Definition) feedsFixes(output string) bool {
@@ -91,10 +96,12 @@ type reader struct {
 	// taken has the file of each ID so far, and doubled has those that are in two places.
 	taken   map[string]string
 	doubled map[string]bool
+	// queries is the Cypher that the document at hand has by name.
+	queries strict.Node
 }
 
 func (c Catalog) reader(owner string, migrates bool) reader {
-	return reader{c, owner, migrates, map[string]string{}, map[string]bool{}}
+	return reader{Catalog: c, owner: owner, migrates: migrates, taken: map[string]string{}, doubled: map[string]bool{}}
 }
 
 func (r reader) read(name string, content io.Reader) (valid []Definition, err error) {
@@ -108,11 +115,12 @@ func (r reader) read(name string, content io.Reader) (valid []Definition, err er
 		if old := document.Get("scheduled_queries"); len(old.Items()) > 0 {
 			old.Fail("scheduled_queries are not read; write them as workflows")
 		}
-		for key := range strings.FieldsSeq("name enabled schedule stages trigger_workflows") {
+		for key := range strings.FieldsSeq("name enabled schedule watch_scans stages trigger_workflows") {
 			if stray := document.Get(key); stray.Exists() {
 				stray.Fail("%s belongs to a workflow; indent it under one in the list \"workflows\"", key)
 			}
 		}
+		r.queries = document.Get("queries")
 		for _, node := range list.Items() {
 			before := file.Faults()
 			d := r.definition(node)
@@ -132,14 +140,16 @@ func (r reader) read(name string, content io.Reader) (valid []Definition, err er
 }
 
 func (r reader) definition(node strict.Node) (d Definition) {
-	var others struct {
-		WatchScans []any `json:"watch_scans"`
-	}
 	if owner := node.Get("owner"); owner.Exists() {
 		owner.Fail("a definition cannot name its owner: that is the directory that it is in")
 	}
-	if node.Decode(&d, &others); len(others.WatchScans) > 0 {
-		node.Get("watch_scans").Fail("watch_scans needs a graph, which this release cannot read; use a schedule")
+	if node.Decode(&d); len(d.WatchScans) > 0 && d.Schedule != nil {
+		node.Get("watch_scans").Fail("give a schedule or watch_scans, not both")
+	}
+	for i, watch := range node.Get("watch_scans").Items() {
+		if err := d.WatchScans[i].Validate(); err != nil {
+			watch.Fail("%v", err)
+		}
 	}
 	if d.ID = ID(r.owner, d.Name); d.Name != "" && (!validID.MatchString(d.ID) || len(d.Name) > maxName) {
 		node.Get("name").Fail("the name must have a letter or a digit, and at most %d bytes", maxName)
@@ -181,6 +191,14 @@ func (r reader) activity(node strict.Node, a *Activity) {
 		if a.Type, params = params.Get("workflow").Text(), params.Without("workflow"); !r.migrates || a.Type == "" {
 			node.Get("type").Fail("type: %s is the old form; name the workflow as the type, and drop that parameter", old)
 		}
+		if a.Type == syncType {
+			params = migrateModules(params)
+		}
+	}
+	if a.Type == queryName {
+		if named := r.queries.Get(params.Get("cypher").Text()); named.Exists() {
+			params = params.With("cypher", named.Text())
+		}
 	}
 	if a.Type == "" {
 		return
@@ -205,6 +223,9 @@ func (c Catalog) readParams(t Type, node strict.Node) (_ json.RawMessage, shared
 		if err := checked.Validate(); err != nil {
 			node.Fail("%v", err)
 		}
+	}
+	if checked, ok := params.(interface{ check(Catalog, strict.Node) }); ok && node.Faults() == before {
+		checked.check(c, node)
 	}
 	if shared.MaxRows > c.maxRows() {
 		node.Get("max_rows").Fail("max_rows is %d, and the operator's cap is %d", shared.MaxRows, c.maxRows())

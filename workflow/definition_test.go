@@ -8,6 +8,7 @@ import (
 
 	gocmp "github.com/google/go-cmp/cmp"
 
+	"github.com/cofferdam/cofferdam/cartography"
 	"github.com/cofferdam/cofferdam/internal/testkit"
 	"github.com/cofferdam/cofferdam/workflow"
 )
@@ -23,7 +24,7 @@ func ExampleCatalog_Validate() {
 	fmt.Println(err)
 	// Output:
 	// nightly.yaml:3: each of days_of_week is 7, and must be at most 6
-	// nightly.yaml:6: there is no activity type "sqs" here; the types are cve_dependency_remediation, dependabot_alerts, findings_file, log, webhook
+	// nightly.yaml:6: there is no activity type "sqs" here; the types are cve_dependency_remediation, cartography_sync, query, dependabot_alerts, findings_file, log, webhook
 }
 
 const faulty = `workflows:
@@ -44,7 +45,7 @@ const faulty = `workflows:
           - {type: webhook, input: a, output: d, parameters: {to: 5, to: x}}
           - just text
   - name: one!
-    watch_scans: [{grouptype: x}]
+    watch_scans: [{grouptype: "*", note: x}]
   -
   - name: Fine
     stages: [{activities: [{type: findings_file, output: rows, parameters: {path: x}}]}]
@@ -59,11 +60,35 @@ func TestEveryFaultHasItsLine(t *testing.T) {
 		`f:11: the output "a" is named twice`, "f:11: cve_dependency_remediation needs an input", "f:11: max_rows must be a whole number", `f:11: "approved" is not a key here`,
 		"f:12: activities is required", "f:14: type: workflow is the old form", `f:15: the input "nowhere"`, "f:15: findings_file takes no input", "f:15: path must lie within",
 		"f:15: max_rows is 201, and the operator's cap is 200", "f:16: to must be text; put 5 in quotes", `f:16: "to" is given twice`, "f:17: each of activities must be keys with values",
-		"f:18: stages is required", "f:18: the name \"one!\" gives the ID one", "f:19: watch_scans needs a graph", "f:20: name is required",
+		"f:18: stages is required", "f:18: the name \"one!\" gives the ID one", "f:19: \"*\" is not a regular expression", "f:20: name is required",
 	)
 	if len(valid) != 1 || valid[0].ID != "fine" {
 		t.Errorf("got %+v, want only the valid one", valid)
 	}
+}
+
+func TestFaultsOfSyncsAndQueries(t *testing.T) {
+	catalog := workflow.Catalog{Cartography: cartography.Policy{Enabled: []string{"gitlab"}}}
+	_, err := catalog.Validate("f", strings.NewReader(`workflows:
+  - name: Graph
+    schedule: {type: hourly, interval_hours: 1}
+    watch_scans: [{groupid: "(?!x).*"}]
+    stages:
+      - activities:
+          - type: cartography_sync
+            output: a
+            parameters:
+              module_runs:
+                - {module: aws}
+                - {module: gitlab, params: {gitlab_url: "https://other.test", token: x}}
+          - {type: cartography_sync, output: b, parameters: {module_runs: [], timeout_minutes: 0}}
+          - {type: query, output: c, parameters: {cypher: open-alerts, parameters: [{name: input, value: 1}]}}
+`))
+	testkit.ErrorSays(t, err,
+		"f:4: give a schedule or watch_scans", "f:11: the module aws is not among", "f:12: gitlab_url would send", `f:12: gitlab has no parameter "token"`,
+		"f:13: module_runs is required", "f:13: timeout_minutes is 0", `f:14: "open-alerts" is neither`, `f:14: the name "input" is taken`,
+	)
+	testkit.Equal(t, strings.Count(err.Error(), "f:"), 8)
 }
 
 func TestFilesThatAreNoDefinitions(t *testing.T) {

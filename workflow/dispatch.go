@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	"github.com/tidwall/gjson"
 
@@ -67,9 +66,9 @@ func dispatch[P any](ctx context.Context, e *Engine, s step, maxBytes int) (c ca
 	var rows []json.RawMessage
 	for _, row := range rowsOf(data) {
 		switch name := shared.Attribute; {
-		case name == nil:
+		case name == nil && !t.takesWholeRows:
 			rows = append(rows, unwrap(row))
-		case *name == "":
+		case name == nil || *name == "":
 			rows = append(rows, row)
 		case gjson.GetBytes(row, gjson.Escape(*name)).IsObject():
 			rows = append(rows, json.RawMessage(gjson.GetBytes(row, gjson.Escape(*name)).Raw))
@@ -116,7 +115,7 @@ func (e *Engine) finish(ctx context.Context, d dispatched, out Output) (Activity
 			return ActivityResult{}, err
 		}
 		data, _ = json.Marshal(append([]json.RawMessage{}, rows...))
-		d.Cut = Cut{d.Cut.Truncated || cut.Truncated, slices.Compact(slices.Sorted(slices.Values(append(d.Cut.Reasons, cut.Reasons...)))), d.Cut.LeftOut + cut.LeftOut}
+		d.Cut = d.Cut.and(out.cut).and(cut)
 	} else if len(data) > e.opts.MaxBytes {
 		return ActivityResult{}, final("the output has %d bytes, and is not a list that could be cut to the limit of %d", len(data), e.opts.MaxBytes)
 	}

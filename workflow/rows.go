@@ -19,7 +19,12 @@ type Cut struct {
 	Truncated bool `json:"truncated,omitempty"`
 	// Reasons are "row_limit" and "byte_limit".
 	Reasons []string `json:"truncated_reasons,omitempty"`
-	LeftOut int      `json:"rows_left_out,omitempty"`
+	// LeftOut does not count the rows that a query never read.
+	LeftOut int `json:"rows_left_out,omitempty"`
+}
+
+func (c Cut) and(other Cut) Cut {
+	return Cut{c.Truncated || other.Truncated, slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.Reasons, other.Reasons)))), c.LeftOut + other.LeftOut}
 }
 
 func rowsOf(data []byte) (rows []json.RawMessage) {
@@ -84,6 +89,17 @@ type limits struct {
 	owner  Owner
 }
 
+// passedBy names the limits that so many rows and bytes are over.
+func (l limits) passedBy(rows, bytes int) (reasons []string) {
+	if rows > l.rows {
+		reasons = append(reasons, "row_limit")
+	}
+	if bytes > l.bytes {
+		reasons = append(reasons, "byte_limit")
+	}
+	return reasons
+}
+
 // cut keeps the most severe rows that fit.
 func (e *Engine) cut(ctx context.Context, rows []json.RawMessage, most limits) (kept []json.RawMessage, cut Cut, err error) {
 	size := 1
@@ -108,12 +124,8 @@ func (e *Engine) cut(ctx context.Context, rows []json.RawMessage, most limits) (
 	slices.SortStableFunc(units, func(a, b *unit) int { return cmp.Or(a.handled.Compare(b.handled), b.Weight()-a.Weight()) })
 	size = 1
 	for _, u := range units {
-		if len(kept)+len(u.rows) > most.rows {
-			cut.Reasons = append(cut.Reasons, "row_limit")
-		}
-		if size += u.size; size > most.bytes {
-			cut.Reasons = append(cut.Reasons, "byte_limit")
-		}
+		size += u.size
+		cut.Reasons = most.passedBy(len(kept)+len(u.rows), size)
 		// A package with more findings than the cap would otherwise never be fixed, and would hold up all behind it.
 		if len(cut.Reasons) > 0 && (len(kept) > 0 || !u.isFindings()) {
 			break

@@ -148,7 +148,7 @@ func (c *Client) schedule(ctx context.Context, d Definition) (change string, err
 	timing, _ := json.Marshal([]any{d.Schedule, d.Enabled})
 	marks := fmt.Sprintf("definition %.16s, timing %.16s", digestOf(snapshot), digestOf(timing))
 	options := client.ScheduleOptions{
-		ID: c.queue + ":" + d.ID, Spec: d.Schedule.spec(time.Now()), Paused: d.Enabled != nil && !*d.Enabled,
+		ID: c.queue + ":" + d.ID, Spec: d.Schedule.spec(time.Now()), Paused: d.isDisabled(),
 		Overlap: enumspb.SCHEDULE_OVERLAP_POLICY_BUFFER_ONE, CatchupWindow: 365 * 24 * time.Hour,
 		Action: &client.ScheduleWorkflowAction{
 			ID: idPrefix(d.ID) + "run", Workflow: configuredWorkflow, TaskQueue: c.queue, StaticSummary: d.Name, StaticDetails: marks,

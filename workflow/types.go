@@ -56,6 +56,8 @@ type Call[P any] struct {
 	// Rows are the input, within the caps.
 	Rows []json.RawMessage `json:"rows"`
 	Run  Run               `json:"run"`
+
+	engine dispatched
 }
 
 // Output is what an activity gives.
@@ -67,6 +69,9 @@ type Output struct {
 	Summary string `json:"summary"`
 	// HasErrors says that a part of the work failed, which is not worth failing the run for.
 	HasErrors bool `json:"has_errors"`
+
+	// cut is one that the activity made itself.
+	cut Cut
 }
 
 // Type is something that a definition can run.
@@ -76,6 +81,8 @@ type Type struct {
 	addActivities func(*Engine, worker.Registry)
 	// workflow is nil for a type that is a single activity.
 	workflow any
+	// takesWholeRows says not to unwrap its rows unless asked to.
+	takesWholeRows bool
 }
 
 // step is the payload that starts an activity of a definition.
@@ -101,6 +108,7 @@ func builtIn[P any](spec Spec, run func(*Engine, context.Context, Call[P]) (Outp
 			if err != nil {
 				return ActivityResult{}, err
 			}
+			d.Call.engine = d.Dispatched
 			out, err := run(e, ctx, d.Call)
 			if err != nil {
 				return ActivityResult{}, err

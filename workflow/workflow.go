@@ -27,12 +27,14 @@ import (
 	"go.temporal.io/sdk/worker"
 	flow "go.temporal.io/sdk/workflow"
 
+	"github.com/cofferdam/cofferdam/cartography"
 	"github.com/cofferdam/cofferdam/githubchecks"
 	"github.com/cofferdam/cofferdam/internal/redact"
 	"github.com/cofferdam/cofferdam/internal/trust"
 	"github.com/cofferdam/cofferdam/remediation"
 	"github.com/cofferdam/cofferdam/remediation/forge"
 	"github.com/cofferdam/cofferdam/sandbox"
+	"github.com/cofferdam/cofferdam/workflow/cartsync"
 )
 
 // DefaultTaskQueue is the task queue where none is given.
@@ -55,7 +57,7 @@ type Options struct {
 	StateDir string
 	// Blobs carries what is too large for a payload.
 	Blobs Blobs
-	// Store remembers which findings have been handled, and which are backing off.
+	// Store remembers which findings and scans have been handled, and which findings are backing off.
 	Store remediation.Store
 	// Owners says who may use what. The default knows only [DefaultOwner], who may use everything.
 	Owners Owners
@@ -70,6 +72,13 @@ type Options struct {
 	// Parallel and ParallelAgents are how many fixes and agents this worker has
 	// at work. The defaults are 4 and 1; they should not be above the Fixer's.
 	Parallel, ParallelAgents int
+
+	// Graph is what query and watch_scans read. Without it, they fail.
+	Graph cartography.Graph
+	// WatchEvery is how often it is polled for watch_scans. The default is 20 seconds.
+	WatchEvery time.Duration
+	// Sync says where the modules of cartography_sync run, and for how long.
+	Sync cartsync.Limits
 
 	// FindingsDir is where findings_file reads, laid out by owner as the definitions are. The default is their directory.
 	FindingsDir string
@@ -104,7 +113,7 @@ type Engine struct {
 }
 
 // Register adds the workflows and activities to w, which must not have started,
-// and begins to keep the schedules. Close the Engine after stopping w.
+// and begins to keep the schedules and the watches. Close the Engine after stopping w.
 func Register(c client.Client, w worker.Registry, opts Options) (*Engine, error) {
 	if err := opts.Validate(); err != nil {
 		return nil, err
@@ -129,7 +138,8 @@ func Register(c client.Client, w worker.Registry, opts Options) (*Engine, error)
 	}
 	var ctx context.Context
 	ctx, e.stop = context.WithCancel(context.Background())
-	e.upkeep.Go(func() { e.keepUp(ctx) })
+	e.upkeep.Go(func() { e.repeat(ctx, "keeping the schedules", opts.ReconcileEvery, e.keepUp) })
+	e.upkeep.Go(func() { e.repeat(ctx, "watching scans", opts.WatchEvery, e.watchScans) })
 	return e, nil
 }
 
@@ -141,6 +151,7 @@ func RegisterWorkflows(w interface {
 	add(configuredWorkflow, configured)
 	add(batchWorkflow, fixBatch)
 	add(fixWorkflow, fixGroup)
+	cartsync.RegisterWorkflows(w)
 	for _, t := range (Catalog{Types: types}).types() {
 		if t.workflow != nil {
 			add(t.Name, t.workflow)
@@ -155,7 +166,7 @@ func (o Options) Validate() error {
 		return errors.New("the directory of definitions is required")
 	case o.StateDir == "" && (o.Blobs == nil || o.Store == nil):
 		return errors.New("a state directory is required, or else both Blobs and a Store")
-	case min(o.Parallel, o.ParallelAgents, o.MaxRows, o.MaxBytes) < 0 || min(o.Heartbeat, o.ReconcileEvery) < 0:
+	case min(o.Parallel, o.ParallelAgents, o.MaxRows, o.MaxBytes) < 0 || min(o.Heartbeat, o.ReconcileEvery, o.WatchEvery) < 0:
 		return errors.New("a limit is negative")
 	case o.Heartbeat != 0 && o.Heartbeat < 5*time.Second:
 		return errors.New("the heartbeat's timeout must be at least 5 seconds")
@@ -165,7 +176,7 @@ func (o Options) Validate() error {
 			return fmt.Errorf("the address of the webhook %q must be an https URL, or an http one on loopback", name)
 		}
 	}
-	return o.checkTypes()
+	return cmp.Or(o.Sync.Validate(), o.Cartography.Validate(), o.checkTypes())
 }
 
 func (o *Options) setDefaults() {
@@ -173,6 +184,7 @@ func (o *Options) setDefaults() {
 	o.FindingsDir = cmp.Or(o.FindingsDir, o.Dir)
 	o.Parallel, o.ParallelAgents, o.MaxBytes = cmp.Or(o.Parallel, 4), cmp.Or(o.ParallelAgents, 1), cmp.Or(o.MaxBytes, 1_000_000)
 	o.Heartbeat, o.ReconcileEvery = cmp.Or(o.Heartbeat, time.Minute), cmp.Or(o.ReconcileEvery, 30*time.Second)
+	o.WatchEvery = cmp.Or(o.WatchEvery, 20*time.Second)
 	if o.Blobs == nil {
 		o.Blobs = DirBlobs(filepath.Join(o.StateDir, "blobs"))
 	}
@@ -188,19 +200,24 @@ func (o *Options) setDefaults() {
 }
 
 // keepUp reconciles the schedules, and removes the sandboxes of workers that were killed.
-func (e *Engine) keepUp(ctx context.Context) {
-	log, complaint := e.opts.Logger, ""
-	for tick := time.Tick(e.opts.ReconcileEvery); ; {
-		changes, err := e.Reconcile(ctx, e.opts.Catalog)
-		for _, change := range changes {
-			log.InfoContext(ctx, "schedule", "change", change)
-		}
-		if reaper, ok := e.opts.Fixer.(sandbox.Reaper); ok {
-			err = errors.Join(err, reaper.Reap(ctx))
-		}
-		// A fault is told once, and not on every round.
+func (e *Engine) keepUp(ctx context.Context) error {
+	changes, err := e.Reconcile(ctx, e.opts.Catalog)
+	for _, change := range changes {
+		e.opts.Logger.InfoContext(ctx, "schedule", "change", change)
+	}
+	if reaper, ok := e.opts.Fixer.(sandbox.Reaper); ok {
+		err = errors.Join(err, reaper.Reap(ctx))
+	}
+	return err
+}
+
+// repeat does a chore until ctx ends. A fault is told once, and not on every round.
+func (e *Engine) repeat(ctx context.Context, name string, every time.Duration, chore func(context.Context) error) {
+	complaint := ""
+	for tick := time.Tick(every); ; {
+		err := chore(ctx)
 		if err != nil && err.Error() != complaint && ctx.Err() == nil {
-			log.WarnContext(ctx, "keeping the schedules", "error", err)
+			e.opts.Logger.WarnContext(ctx, name, "error", err)
 		}
 		complaint = fmt.Sprint(err)
 		select {
@@ -211,7 +228,7 @@ func (e *Engine) keepUp(ctx context.Context) {
 	}
 }
 
-// Close stops keeping the schedules, and waits for the activities that are still tearing their sandboxes down.
+// Close stops keeping the schedules and the watches, and waits for the activities that are still tearing their sandboxes down.
 func (e *Engine) Close() {
 	e.stop()
 	e.upkeep.Wait()

@@ -5,10 +5,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/subtle"
 	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"net/url"
 	"os"
 	"os/signal"
@@ -19,11 +21,15 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/worker"
 
+	"github.com/cofferdam/cofferdam/cartography/graph"
+	"github.com/cofferdam/cofferdam/cmd/internal/dial"
 	"github.com/cofferdam/cofferdam/cmd/internal/durable"
+	"github.com/cofferdam/cofferdam/cmd/internal/endpoints"
 	"github.com/cofferdam/cofferdam/githubchecks"
 	"github.com/cofferdam/cofferdam/internal/settings"
 	"github.com/cofferdam/cofferdam/internal/settings/env"
 	"github.com/cofferdam/cofferdam/internal/trust"
+	"github.com/cofferdam/cofferdam/sandbox"
 	"github.com/cofferdam/cofferdam/workflow"
 	"github.com/cofferdam/cofferdam/workflow/devserver"
 )
@@ -38,6 +44,7 @@ their schedules and on request. It takes the settings of cofferdam fix too.
   TEMPORAL_ADDRESS          where Temporal is (default localhost:7233)
   TEMPORAL_NAMESPACE, TEMPORAL_TASK_QUEUE, TEMPORAL_API_KEY, TEMPORAL_TLS…
   WORKFLOW_OWNERS_FILE      who may use what
+  NEO4J_URI                 the graph that query and watch_scans read; also _USER and _PASSWORD
   WORKER_LISTEN             where /healthz and /metrics are (default 127.0.0.1:9464)
 
 docs/workflows.md has the rest.
@@ -48,6 +55,7 @@ type config struct {
 	dev        bool
 	connection client.Options
 	engine     workflow.Options
+	graph      *graph.Client
 	listen     string
 	apiToken   string
 	stopAfter  time.Duration
@@ -85,7 +93,7 @@ func (c *config) load(log *slog.Logger) (enabled bool, err error) {
 	} else if flag.NArg() > 0 {
 		return false, errors.New("it takes no arguments; see --help")
 	}
-	c.connection, c.engine = durable.Connection(e, log), durable.Options(e, log)
+	c.connection, c.engine = dial.Options(e, log), durable.Options(e, log)
 	c.listen, c.apiToken = cmp.Or(e.Text("WORKER_LISTEN"), "127.0.0.1:9464"), e.Text("WORKER_API_TOKEN")
 	c.stopAfter = cmp.Or(e.Seconds("WORKER_STOP_SECONDS"), 25*time.Second)
 	if _, err := os.ReadDir(c.engine.Dir); err != nil {
@@ -93,6 +101,13 @@ func (c *config) load(log *slog.Logger) (enabled bool, err error) {
 	}
 	if c.dev && (c.connection.Credentials != nil || c.connection.ConnectionOptions.TLS != nil || !trust.Confidential(&url.URL{Scheme: "http", Host: c.connection.HostPort})) {
 		e.Check("TEMPORAL_ADDRESS", errors.New("--dev has no authentication, so it listens only on loopback, without TLS or an API key"))
+	}
+	if uri := e.Text("NEO4J_URI"); uri != "" {
+		c.graph, err = graph.New(uri, &graph.Options{
+			User: e.Text("NEO4J_USER"), Password: sandbox.NewSecret(os.Getenv("NEO4J_PASSWORD")), Database: e.Text("NEO4J_DATABASE"), CA: c.engine.CA,
+		})
+		e.Check("NEO4J_URI", err)
+		c.engine.Graph = c.graph
 	}
 	app, err := settings.Load(os.Getenv, log)
 	if err == nil {
@@ -115,12 +130,15 @@ func (c *config) load(log *slog.Logger) (enabled bool, err error) {
 	return true, cmp.Or(err, c.engine.Validate())
 }
 
-func (c *config) run(ctx context.Context, log *slog.Logger) (err error) {
-	endpoints, err := listen(ctx, c.listen)
+func (c *config) run(ctx context.Context, log *slog.Logger) error {
+	if c.graph != nil {
+		defer func() { _ = c.graph.Close(context.WithoutCancel(ctx)) }()
+	}
+	served, err := endpoints.Listen(ctx, c.listen)
 	if err != nil {
 		return err
 	}
-	defer endpoints.close()
+	defer served.Close()
 	if c.dev {
 		server, err := devserver.Start(ctx, devserver.Options{
 			Address: c.connection.HostPort, Namespace: c.connection.Namespace, Database: filepath.Join(c.engine.StateDir, "temporal.db"), UI: true,
@@ -131,34 +149,21 @@ func (c *config) run(ctx context.Context, log *slog.Logger) (err error) {
 		defer server.Stop()
 		log.InfoContext(ctx, "Temporal is running", "address", server.Address, "ui", server.UI)
 	}
-	c.connection.MetricsHandler = endpoints.metrics
-	temporal, err := durable.Dial(ctx, c.connection)
+	c.connection.MetricsHandler = served.Metrics
+	temporal, err := dial.Temporal(ctx, c.connection)
 	if err != nil {
 		return err
 	}
 	defer temporal.Close()
 
-	failed := make(chan error, 1)
-	w := worker.New(temporal, c.engine.TaskQueue, worker.Options{
-		WorkerStopTimeout: c.stopAfter, OnFatalError: func(err error) { failed <- err },
-		// A heartbeat's reply is how an activity learns of a cancel.
-		MaxHeartbeatThrottleInterval: 2 * time.Second,
-	})
+	w := served.NewWorker(temporal, c.engine.TaskQueue, worker.Options{WorkerStopTimeout: c.stopAfter})
 	engine, err := workflow.Register(temporal, w, c.engine)
 	if err != nil {
 		return err
 	}
 	defer engine.Close()
-	if err := w.Start(); err != nil {
-		return err
-	}
-	defer w.Stop()
-	endpoints.serve(ctx, temporal, engine.Client, c.apiToken)
-	log.InfoContext(ctx, "the worker is running", "task_queue", c.engine.TaskQueue, "definitions", c.engine.Dir, "endpoints", endpoints.listener.Addr())
-	select {
-	case <-ctx.Done():
-		log.InfoContext(ctx, "stopping", "activities_have", c.stopAfter)
-	case err = <-failed:
-	}
-	return err
+	served.Handle("/api/", engine.Handler(func(r *http.Request, _ string) bool {
+		return c.apiToken != "" && subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+c.apiToken)) == 1
+	}))
+	return w.Work(ctx, log.With("definitions", c.engine.Dir))
 }

@@ -19,7 +19,7 @@ import (
 	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/client"
 
-	"github.com/cofferdam/cofferdam/cmd/internal/durable"
+	"github.com/cofferdam/cofferdam/cmd/internal/dial"
 	"github.com/cofferdam/cofferdam/githubchecks/githubtest"
 	"github.com/cofferdam/cofferdam/internal/testkit"
 	"github.com/cofferdam/cofferdam/workflow"
@@ -57,20 +57,20 @@ func TestOneCommandTakesAlertsToAPullRequestOnASchedule(t *testing.T) {
 	worker := w.start("--dev")
 	var runs string
 	testkit.Eventually(t, func() bool {
-		runs = get(t, worker.endpoints+"/api/v1/workflows/fix-acme/runs", apiToken)
+		runs = get(t, worker.Endpoints+"/api/v1/workflows/fix-acme/runs", apiToken)
 		return strings.Contains(runs, "workflow_id") && !strings.Contains(runs, "running")
 	})
 	testkit.Equal(t, gjson.Get(runs[len("200 OK "):], "runs.#.status").Raw, `["completed","completed"]`)
 	testkit.Equal(t, len(w.repo.Pulls()), 1)
 	testkit.Contains(t, *w.posted.Load(), "fixed  acme/app  "+lib, "/pull/1  passed")
-	testkit.Contains(t, get(t, worker.endpoints+"/healthz", ""), "200 OK")
-	testkit.Contains(t, get(t, worker.endpoints+"/metrics", ""), "cofferdam_fixes_total{", `status="fixed"`, "temporal_activity_execution_latency")
-	testkit.Contains(t, get(t, worker.endpoints+"/api/v1/workflows/fix-acme/runs", "wrong"), "403")
+	testkit.Contains(t, get(t, worker.Endpoints+"/healthz", ""), "200 OK")
+	testkit.Contains(t, get(t, worker.Endpoints+"/metrics", ""), "cofferdam_fixes_total{", `status="fixed"`, "temporal_activity_execution_latency")
+	testkit.Contains(t, get(t, worker.Endpoints+"/api/v1/workflows/fix-acme/runs", "wrong"), "403")
 
 	// The history outlasts Ctrl-C, and the schedule does not begin again.
-	testkit.Must(t, syscall.Kill(-worker.Process.Pid, syscall.SIGINT), worker.wait())
-	testkit.Equal(t, get(t, w.start("--dev").endpoints+"/api/v1/workflows/fix-acme/runs", apiToken), runs)
-	temporal, err := durable.Dial(t.Context(), client.Options{HostPort: address})
+	testkit.Must(t, syscall.Kill(-worker.Pid, syscall.SIGINT), worker.Wait())
+	testkit.Equal(t, get(t, w.start("--dev").Endpoints+"/api/v1/workflows/fix-acme/runs", apiToken), runs)
+	temporal, err := dial.Temporal(t.Context(), client.Options{HostPort: address})
 	testkit.Must(t, err)
 	defer temporal.Close()
 	w.checkNothingIsLeft(temporal)

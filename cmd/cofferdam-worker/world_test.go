@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bufio"
-	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,12 +8,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
-	"os/exec"
-	"regexp"
-	"strings"
-	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"go.temporal.io/api/workflowservice/v1"
@@ -25,6 +18,7 @@ import (
 	"github.com/cofferdam/cofferdam/githubchecks/githubtest"
 	"github.com/cofferdam/cofferdam/internal/redact"
 	"github.com/cofferdam/cofferdam/internal/testkit"
+	"github.com/cofferdam/cofferdam/internal/testkit/bolttest"
 	"github.com/cofferdam/cofferdam/workflow"
 )
 
@@ -37,9 +31,10 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	lib           = "example.test/lib"
-	apiToken      = "made-up-api-token-3b1f"
-	webhookSecret = "made-up-webhook-path-9d2c"
+	lib            = "example.test/lib"
+	apiToken       = "made-up-api-token-3b1f"
+	syncCredential = "made-up-github-config-08e4"
+	webhookSecret  = "made-up-webhook-path-9d2c"
 
 	definition = `workflows:
   - name: Fix acme
@@ -122,48 +117,13 @@ func newWorld(t *testing.T, schedule, parameters string) *world {
 	return w
 }
 
-// process is a worker that is running.
-type process struct {
-	*exec.Cmd
-	endpoints string
-	wait      func() error
-}
-
-var running = regexp.MustCompile(`msg="the worker is running".* endpoints=(\S+)`)
-
-func (w *world) start(args ...string) process {
+func (w *world) start(args ...string) testkit.Worker {
 	w.t.Helper()
-	p := process{Cmd: exec.CommandContext(context.Background(), "/proc/self/exe", args...)}
-	p.Dir, p.Env = w.dir, append([]string{"BE_THE_WORKER=1"}, w.env...)
-	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	stderr, err := p.StderrPipe()
-	testkit.Must(w.t, err, p.Start())
-	var log strings.Builder
-	started, drained := make(chan string, 1), make(chan struct{})
-	go func() {
-		defer close(drained)
-		defer close(started)
-		for lines := bufio.NewScanner(stderr); lines.Scan(); {
-			if log.WriteString(lines.Text() + "\n"); running.MatchString(lines.Text()) {
-				started <- running.FindStringSubmatch(lines.Text())[1]
-			}
-		}
-	}()
-	p.wait = sync.OnceValue(func() error { <-drained; return p.Wait() })
-	w.t.Cleanup(func() {
-		_, _ = p.Process.Signal(os.Interrupt), p.wait()
-		if w.secrets().In([]byte(log.String())) || w.t.Failed() {
-			w.t.Errorf("the worker's log, which must hold no secret:\n%s", &log)
-		}
-	})
-	if p.endpoints = <-started; p.endpoints == "" {
-		w.t.FailNow()
-	}
-	return p
+	return testkit.StartWorker(w.t, w.dir, append([]string{"BE_THE_WORKER=1"}, w.env...), w.secrets(), append([]string{"/proc/self/exe"}, args...)...)
 }
 
 func (*world) secrets() redact.Set {
-	return redact.Set{}.With(githubtest.Token, testkit.ModelKey, "sk-run-", webhookSecret, apiToken)
+	return redact.Set{}.With(githubtest.Token, testkit.ModelKey, "sk-run-", webhookSecret, apiToken, bolttest.Password, syncCredential)
 }
 
 func (w *world) await(runs *workflow.Client, ref workflow.Ref) (last workflow.Event) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cofferdam/cofferdam/cmd/internal/dial"
 	"github.com/cofferdam/cofferdam/cmd/internal/durable"
 	"github.com/cofferdam/cofferdam/internal/settings/env"
 	"github.com/cofferdam/cofferdam/workflow"
@@ -35,11 +36,11 @@ A definition's ID is its name as a slug, after "OWNER." if it is in an owner's d
 func withRuns(use func(cmd *cobra.Command, args []string, runs *workflow.Client) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		e := env.New(os.Getenv)
-		connection, queue := durable.Connection(e, slog.New(slog.DiscardHandler)), durable.TaskQueue(e)
+		connection, queue := dial.Options(e, slog.New(slog.DiscardHandler)), durable.TaskQueue(e)
 		if err := e.Err(); err != nil {
 			return err
 		}
-		temporal, err := durable.Dial(cmd.Context(), connection)
+		temporal, err := dial.Temporal(cmd.Context(), connection)
 		if err != nil {
 			return failure(cmd, err)
 		}

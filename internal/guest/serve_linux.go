@@ -14,7 +14,8 @@ import (
 	"syscall"
 
 	"github.com/hashicorp/yamux"
-	"golang.org/x/sys/unix"
+
+	"github.com/cofferdam/cofferdam/internal/hostenv"
 )
 
 // Serve runs the worker's commands until the streams end.
@@ -25,7 +26,7 @@ func Serve(streams io.ReadWriteCloser) error {
 	}
 	syscall.Umask(0o022)
 	// The commands have the same user, and must not read this process's memory or streams.
-	err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), os.MkdirAll(Workspace, 0o700), os.Mkdir(home, 0o700))
+	err := errors.Join(hostenv.Hide(), os.MkdirAll(Workspace, 0o700), os.Mkdir(home, 0o700))
 	if err != nil {
 		return err
 	}

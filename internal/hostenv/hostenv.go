@@ -1,4 +1,4 @@
-// Package hostenv chooses the environment of a program that runs on the worker.
+// Package hostenv keeps the worker's environment from the programs that it runs.
 package hostenv
 
 import (

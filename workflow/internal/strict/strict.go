@@ -2,7 +2,8 @@
 //
 // Fields go by their json tags. `required:"true"` wants one that is not empty,
 // `min` and `max` bound whole numbers, and `oneof` lists the words that a string
-// may be. On a list, the last three apply to its items. No value changes its type to fit.
+// may be. On a list, the last three apply to its items. `others:"ignored"` lets
+// a struct have keys that it does not know. No value changes its type to fit.
 package strict
 
 import (
@@ -51,8 +52,9 @@ type Node struct {
 	value *yaml.Node
 	name  string
 	line  int
-	// without is a key to pass over.
-	without string
+	// without are keys to pass over, and with are members to add.
+	without []string
+	with    []Node
 }
 
 // Read parses up to 1 MiB of YAML, or of JSON. A file that cannot be parsed has a fault, and no documents.
@@ -133,7 +135,27 @@ func (n Node) Get(key string) Node {
 
 // Without returns a mapping less one of its members.
 func (n Node) Without(key string) Node {
-	n.without = key
+	n.without = append(slices.Clone(n.without), key)
+	return n
+}
+
+// With returns a mapping in which a member is value, as that marshals to JSON. Its faults have the mapping's line.
+func (n Node) With(key string, value any) Node {
+	var parsed yaml.Node
+	text, _ := json.Marshal(value)
+	if err := yaml.Unmarshal(text, &parsed); err != nil {
+		n.Fail("%s: %v", key, err)
+		return n
+	}
+	var place func(*yaml.Node)
+	place = func(node *yaml.Node) {
+		node.Line = n.line
+		for _, child := range node.Content {
+			place(child)
+		}
+	}
+	place(&parsed)
+	n.with = append(slices.Clone(n.with), n.file.node(parsed.Content[0], key))
 	return n
 }
 
@@ -178,8 +200,11 @@ func (n Node) members() map[string]Node {
 		maps.Copy(inherited, members)
 		members = inherited
 	}
-	if n.without != "" {
-		delete(members, n.without)
+	for _, key := range n.without {
+		delete(members, key)
+	}
+	for _, member := range n.with {
+		members[member.name] = member
 	}
 	return members
 }
@@ -191,7 +216,7 @@ func (n Node) Decode(into ...any) json.RawMessage {
 	for _, target := range into {
 		fields = append(fields, reflect.VisibleFields(reflect.TypeOf(target).Elem())...)
 	}
-	data, err := json.Marshal(n.object(fields))
+	data, err := json.Marshal(n.object(fields, ""))
 	for _, target := range into {
 		err = cmp.Or(err, json.Unmarshal(data, target))
 	}
@@ -201,7 +226,7 @@ func (n Node) Decode(into ...any) json.RawMessage {
 	return data
 }
 
-func (n Node) object(fields []reflect.StructField) map[string]any {
+func (n Node) object(fields []reflect.StructField, rules reflect.StructTag) map[string]any {
 	object, members := map[string]any{}, n.members()
 	if n.Exists() && n.value.Kind != yaml.MappingNode {
 		n.Fail("%s must be keys with values", n.name)
@@ -222,7 +247,7 @@ func (n Node) object(fields []reflect.StructField) map[string]any {
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(members)) {
-		if !slices.Contains(known, key) {
+		if !slices.Contains(known, key) && rules.Get("others") == "" {
 			members[key].Fail("%.60q is not a key here; the keys are %s", key, strings.Join(known, ", "))
 		}
 	}
@@ -240,7 +265,7 @@ func (n Node) convert(t reflect.Type, rules reflect.StructTag) any {
 		n.Fail("%s may not be empty", n.name)
 	case !n.Exists():
 	case kind == reflect.Struct:
-		return n.object(reflect.VisibleFields(t))
+		return n.object(reflect.VisibleFields(t), rules)
 	case n.value.Kind == yaml.SequenceNode && (anything || kind == reflect.Slice):
 		list := []any{}
 		for _, item := range n.Items() {
