@@ -8,7 +8,7 @@ WORKFLOWCHECK := go.temporal.io/sdk/contrib/tools/workflowcheck@v0.6.0
 
 # Where the set-up puts a program that the system has no package for.
 export PATH := $(PATH):$(CURDIR)/build/tools/bin
-FOR_TESTS := git bwrap socat podman runc curl node npm ssh-keygen python3 venv uv temporal
+FOR_TESTS := git bwrap socat podman runc curl node npm ssh-keygen python3 venv uv temporal postgres
 
 .PHONY: run test test-all race lint cross bench build
 

@@ -97,6 +97,18 @@ func (p Policy) allows(module, destination string) bool {
 	})
 }
 
+func (p Policy) mayReach(run Run, i item, destination string) error {
+	if i.parent != "" {
+		domain := parameter(run.Module, i.parent).fallback
+		_ = json.Unmarshal(run.Params[i.parent], &domain) // its own check tells of a fault
+		destination += "." + domain
+	}
+	if !p.allows(run.Module, destination) {
+		return fmt.Errorf("would send the module, and its credentials, to %.300s, which is not among the operator's allowed hosts", origin(destination))
+	}
+	return nil
+}
+
 // Check reports all that keeps a run from being allowed.
 func (p Policy) Check(run Run) error {
 	_, err := p.arguments(run)
@@ -125,7 +137,7 @@ func (p Policy) arguments(run Run) (arguments []string, err error) {
 		} else if !given {
 			value = i.fromText(i.fallback)
 		}
-		own, err := i.arguments(value, func(destination string) bool { return p.allows(run.Module, destination) })
+		own, err := i.arguments(value, func(destination string) error { return p.mayReach(run, i, destination) })
 		if arguments = append(arguments, own...); err != nil {
 			faults = append(faults, fmt.Errorf("%s %w", i.name, err))
 		}

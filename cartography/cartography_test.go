@@ -73,7 +73,7 @@ func TestBadRunsAreRefused(t *testing.T) {
 		{"slack", `"slack_teams": "` + strings.Repeat("a", 2001) + `"`, "limit of 2000"},
 		{"cve_metadata", `"cve_metadata_src": "nvd"`, "must be a list"},
 		{"cve_metadata", `"cve_metadata_src": ["nvd", "other"]`, "one of nvd, epss"},
-		{"okta", `"okta_org_id": "elsewhere.example/"`, "of the form"},
+		{"okta", `"okta_org_id": "elsewhere.example/"`, "the name of a host"},
 	} {
 		testkit.ErrorSays(t, cartography.Policy{}.Check(request(t, c[0], c[1])), c[2])
 	}
@@ -99,6 +99,10 @@ func TestWhereACredentialMayBeSent(t *testing.T) {
 		}
 	}
 	testkit.Must(t, policy.Check(request(t, "jamf", `"jamf_base_uri": "https://jamf.acme.test"`)))
+	testkit.Must(t, policy.Check(request(t, "okta", `"okta_org_id": "acme", "okta_base_domain": "corp.test"`)))
+	testkit.ErrorSays(t, policy.Check(request(t, "okta", `"okta_org_id": "other"`)), "to https://other.okta.com")
+	testkit.ErrorSays(t, policy.Check(request(t, "okta", `"okta_org_id": "a", "okta_base_domain": "git.acme.test"`)), "to https://a.git.acme.test")
+	testkit.ErrorSays(t, policy.Check(request(t, "okta", `"okta_org_id": "a", "okta_base_domain": "other.test#.corp.test"`)), "of the form")
 	for _, entry := range []string{"*", "gitlub=a.test", "user@a.test", "https://a.test/path"} {
 		if (cartography.Policy{AllowedHosts: []string{entry}}).Validate() == nil {
 			t.Errorf("%s was taken", entry)

@@ -32,6 +32,8 @@ type item struct {
 	least int64
 	// isDestination says that it decides where a credential is sent.
 	isDestination bool
+	// parent names the parameter that has the rest of its host's name.
+	parent string
 }
 
 type kind int
@@ -110,6 +112,11 @@ func host(name string) item {
 	return i
 }
 
+func (i item) below(parent string) item {
+	i.parent, i.valid = parent, regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9.-]*$`)
+	return i
+}
+
 // or gives a parameter its default, as it would be typed.
 func (i item) or(fallback string) item {
 	i.fallback = fallback
@@ -139,7 +146,7 @@ func (i item) fromText(typed string) json.RawMessage {
 func (i item) flag() string { return "--" + strings.ReplaceAll(i.name, "_", "-") }
 
 // arguments checks a parameter's value, and spells it. Each argument is one word, so no value can be taken for a flag.
-func (i item) arguments(raw json.RawMessage, allows func(destination string) bool) (arguments []string, err error) {
+func (i item) arguments(raw json.RawMessage, mayReach func(destination string) error) (arguments []string, err error) {
 	var values []string
 	switch isNull := string(raw) == "null"; i.kind {
 	case isFlag:
@@ -174,8 +181,10 @@ func (i item) arguments(raw json.RawMessage, allows func(destination string) boo
 			return nil, fmt.Errorf("is longer than the limit of %d bytes", maxValue)
 		case !i.valid.MatchString(value):
 			return nil, errors.New("must be " + i.wants)
-		case i.isDestination && strings.TrimSuffix(value, "/") != strings.TrimSuffix(i.fallback, "/") && !allows(value):
-			return nil, fmt.Errorf("would send the module, and its credentials, to %s, which is not among the operator's allowed hosts", origin(value))
+		case i.isDestination && strings.TrimSuffix(value, "/") != strings.TrimSuffix(i.fallback, "/"):
+			if err := mayReach(value); err != nil {
+				return nil, err
+			}
 		}
 		if argument := i.flag() + "=" + value; !slices.Contains(arguments, argument) {
 			arguments = append(arguments, argument)

@@ -76,9 +76,11 @@ func (r *Runner) plan(run Run) (p Plan, env map[string]string, err error) {
 	if r.setting(neo4jURI) == "" {
 		p.Missing = append(p.Missing, neo4jURI)
 	}
-	if user := r.setting(prefix + "NEO4J_USER"); user != "" {
-		p.Args = append(p.Args, "--neo4j-user="+user, "--neo4j-password-env-var="+neo4jPassword)
-		env[neo4jPassword] = r.opts.Getenv(prefix + neo4jPassword)
+	if user, password := r.setting(prefix+"NEO4J_USER"), r.opts.Getenv(prefix+neo4jPassword); user+password != "" {
+		p.Args = append(p.Args, "--neo4j-user="+cmp.Or(user, "neo4j"), "--neo4j-password-env-var="+neo4jPassword)
+		if env[neo4jPassword] = password; password == "" {
+			p.Missing = append(p.Missing, prefix+neo4jPassword)
+		}
 	}
 	if database := r.setting(prefix + "NEO4J_DATABASE"); database != "" {
 		p.Args = append(p.Args, "--neo4j-database="+database)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"iter"
 	"regexp/syntax"
+	"slices"
 )
 
 // Graph reads what the modules wrote. Package graph has the one for Neo4j.
@@ -32,11 +33,11 @@ type ScanFilter struct {
 	GroupID    string `json:"groupid,omitempty"`
 }
 
-// Validate reports an expression that is malformed. They are Java's, so a lookahead is let through.
+// Validate reports an expression that is malformed. They are Java's, so what only Go lacks is left to the server.
 func (f ScanFilter) Validate() error {
 	for _, pattern := range []string{f.GroupType, f.SyncedType, f.GroupID} {
 		_, err := syntax.Parse(pattern, syntax.Perl)
-		if bad, ok := errors.AsType[*syntax.Error](err); ok && bad.Code != syntax.ErrInvalidPerlOp && bad.Code != syntax.ErrInvalidNamedCapture {
+		if bad, ok := errors.AsType[*syntax.Error](err); ok && slices.Contains([]syntax.ErrorCode{syntax.ErrMissingBracket, syntax.ErrMissingParen, syntax.ErrMissingRepeatArgument, syntax.ErrUnexpectedParen}, bad.Code) {
 			return fmt.Errorf("%.80q is not a regular expression, such as GitHub.*: %s", pattern, bad.Code)
 		}
 	}

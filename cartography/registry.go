@@ -85,7 +85,8 @@ var registry = map[string][]item{
 	"microsoft":  {required("microsoft-client-secret", "MICROSOFT_CLIENT_SECRET"), text("microsoft_tenant_id"), text("microsoft_client_id")},
 	"oci":        {renamed("OCI_CONFIG_FILE OCI_CONFIG_PROFILE OCI_CLI_AUTH OCI_CLI_REGION"), flag("oci_sync_all_profiles")},
 	"okta": {
-		required("okta-api-key", "OKTA_API_KEY"), shaped("okta_org_id", `[A-Za-z0-9.-]+`), host("okta_base_domain").or("okta.com"),
+		required("okta-api-key", "OKTA_API_KEY"), host("okta_org_id").below("okta_base_domain"),
+		shaped("okta_base_domain", hostPattern).or("okta.com"),
 		text("okta_saml_role_regex").or(`^aws\#\S+\#(?{{role}}[\w\-]+)\#(?{{accountid}}\d+)$`),
 	},
 	"ontology":  {text("ontology_users_source"), text("ontology_devices_source")},

@@ -2,6 +2,7 @@ package cartography
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,7 +17,8 @@ func TestTheRegistrysRules(t *testing.T) {
 	for module, items := range registry {
 		testkit.Must(t, Policy{}.Check(Run{Module: module}))
 		for _, i := range items {
-			if namesAPlace.MatchString(i.name) != i.isDestination || isTheOperators.MatchString(i.name) {
+			isChecked := slices.ContainsFunc(items, func(other item) bool { return other.isDestination && (other.name == i.name || other.parent == i.name) })
+			if namesAPlace.MatchString(i.name) && !isChecked || isTheOperators.MatchString(i.name) {
 				t.Errorf("%s: %s must be an address or a host, or may not be a parameter", module, i.name)
 			}
 			for _, from := range i.variables() {

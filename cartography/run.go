@@ -7,13 +7,12 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
-	"runtime"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/cofferdam/cofferdam/internal/capped"
-	"github.com/cofferdam/cofferdam/internal/hostenv"
 	"github.com/cofferdam/cofferdam/internal/plaintext"
 )
 
@@ -55,18 +54,21 @@ func (r *Runner) execute(ctx context.Context, args []string, env map[string]stri
 	for name, value := range env {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr, cmd.WaitDelay = output, output, hostenv.OwnGroup(), r.opts.Grace
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr, cmd.WaitDelay = output, output, &syscall.SysProcAttr{Setpgid: true}, r.opts.Grace
 	var killAt time.Time
 	cmd.Cancel = func() error {
 		killAt = time.Now().Add(r.opts.Grace)
 		return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM)
 	}
-	// It dies with the thread that starts it.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	if err := cmd.Start(); err != nil {
 		return 0, cmp.Or(context.Cause(ctx), fmt.Errorf("%w: %w", ErrRefused, err))
 	}
+	release, err := tether(ctx, cmd.Process.Pid)
+	if err != nil {
+		_, _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL), cmd.Wait()
+		return 0, err
+	}
+	defer release()
 	_ = cmd.Wait() // the state says more
 	stopped := !killAt.IsZero()
 	if !stopped {
@@ -87,4 +89,14 @@ func (r *Runner) execute(ctx context.Context, args []string, env map[string]stri
 		return code, fmt.Errorf("exited with code %d", code)
 	}
 	return 0, nil
+}
+
+// tether kills a process group if this process dies, which closes the pipe that a watcher reads.
+func tether(ctx context.Context, group int) (release func(), err error) {
+	watcher := exec.CommandContext(context.WithoutCancel(ctx), "/bin/sh", "-c", `read -r _; kill -KILL "-$0"`, strconv.Itoa(group))
+	watcher.Env, watcher.SysProcAttr = []string{}, &syscall.SysProcAttr{Setpgid: true}
+	if _, err = watcher.StdinPipe(); err == nil {
+		err = watcher.Start()
+	}
+	return func() { _, _ = watcher.Process.Kill(), watcher.Wait() }, err
 }

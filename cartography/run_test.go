@@ -58,7 +58,7 @@ func TestTheTailIsCappedAndMaskedAndTheExitCodeIsTrue(t *testing.T) {
 	program := testkit.NewCartography(t, `[ $module = analysis ] && kill -KILL $$
 		seq 200000; echo "$CARTOGRAPHY_GITHUB_CONFIG" | base64 -d; env >&2; printf 'made-up-pass'; sleep 0.05; echo word-77aa the end; exit 3`)
 	runner := newRunner(t, cartography.Options{Program: program.Program}, map[string]string{
-		"CARTOGRAPHY_GITHUB_CONFIG": config, "CARTOGRAPHY_NEO4J_USER": "sync", "CARTOGRAPHY_NEO4J_PASSWORD": password,
+		"CARTOGRAPHY_GITHUB_CONFIG": config, "CARTOGRAPHY_NEO4J_PASSWORD": password,
 	})
 	outcome, err := runner.Run(t.Context(), cartography.Run{Module: "github"})
 	testkit.ErrorSays(t, err, "exited with code 3")

@@ -7,6 +7,7 @@ import (
 
 	flow "go.temporal.io/sdk/workflow"
 
+	"github.com/cofferdam/cofferdam/internal/names"
 	"github.com/cofferdam/cofferdam/remediation"
 )
 
@@ -39,7 +40,7 @@ func (f *fix) awaitDecision(ctx flow.Context) error {
 	var unrecorded error
 	err := flow.SetUpdateHandler(ctx, decideUpdate, func(ctx flow.Context, d Decision) error {
 		refusal := closed
-		if d.By == "" || !granted(f.Run.Owner.Approvers, d.By) {
+		if d.By == "" || !names.Matches(f.Run.Owner.Approvers, d.By) {
 			refusal = fmt.Sprintf("%.100q is not among the approvers of the owner %q", d.By, f.Run.Owner.Name)
 		}
 		if refusal != "" {

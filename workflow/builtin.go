@@ -43,7 +43,7 @@ func (e *Engine) alerts(ctx context.Context, call Call[alertsParams]) (Output, e
 		}
 	}
 	if org := call.Params.Org; org != "" {
-		if scopes = []string{org}; !slices.ContainsFunc(owner.Repos, func(pattern string) bool { return pattern == "*" || granted([]string{path.Dir(pattern)}, org) }) {
+		if scopes = []string{org}; !slices.ContainsFunc(owner.Repos, func(pattern string) bool { return pattern == "*" || names.Matches([]string{path.Dir(pattern)}, org) }) {
 			return Output{}, final("the owner %q is granted no repository of %s", owner.Name, org)
 		}
 	}

@@ -31,7 +31,7 @@ type Catalog struct {
 func (c Catalog) maxRows() int { return cmp.Or(c.MaxRows, 200) }
 
 func (c Catalog) types() []Type {
-	return append([]Type{remediationWorkflow(), syncWorkflow(), queryType(), alertsType(), findingsFileType(), logType(), webhookType()}, c.Types...)
+	return append([]Type{remediationWorkflow(), syncWorkflow(), chatWorkflow(), reportWorkflow(), queryType(), alertsType(), findingsFileType(), logType(), webhookType()}, c.Types...)
 }
 
 func (c Catalog) checkTypes() error {

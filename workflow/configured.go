@@ -15,6 +15,8 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
 	flow "go.temporal.io/sdk/workflow"
+
+	"github.com/cofferdam/cofferdam/internal/names"
 )
 
 // Status is how a run or an activity stands.
@@ -206,7 +208,7 @@ func (e *Engine) plan(ctx context.Context, run Run, req runRequest) (p plan, err
 	for _, stage := range d.Stages {
 		var activities []planned
 		for _, a := range stage.Activities {
-			if !granted(run.Owner.Types, a.Type) {
+			if !names.Matches(run.Owner.Types, a.Type) {
 				return p, final("the owner %q is not granted the type %s", owner, a.Type)
 			}
 			t, _ := e.opts.find(a.Type)

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/cofferdam/cofferdam/cartography"
-	"github.com/cofferdam/cofferdam/workflow/internal/strict"
+	"github.com/cofferdam/cofferdam/internal/strict"
 )
 
 // Definition is a configured workflow.

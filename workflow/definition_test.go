@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	gocmp "github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/cofferdam/cofferdam/cartography"
 	"github.com/cofferdam/cofferdam/internal/testkit"
@@ -24,7 +25,7 @@ func ExampleCatalog_Validate() {
 	fmt.Println(err)
 	// Output:
 	// nightly.yaml:3: each of days_of_week is 7, and must be at most 6
-	// nightly.yaml:6: there is no activity type "sqs" here; the types are cve_dependency_remediation, cartography_sync, query, dependabot_alerts, findings_file, log, webhook
+	// nightly.yaml:6: there is no activity type "sqs" here; the types are cve_dependency_remediation, cartography_sync, agent_chat, cve_repo_report, query, dependabot_alerts, findings_file, log, webhook
 }
 
 const faulty = `workflows:
@@ -72,7 +73,7 @@ func TestFaultsOfSyncsAndQueries(t *testing.T) {
 	_, err := catalog.Validate("f", strings.NewReader(`workflows:
   - name: Graph
     schedule: {type: hourly, interval_hours: 1}
-    watch_scans: [{groupid: "(?!x).*"}]
+    watch_scans: [{groupid: "(?!x).*", grouptype: '\p{Alpha}+', syncedtype: Git.*+}]
     stages:
       - activities:
           - type: cartography_sync
@@ -116,7 +117,7 @@ func TestADefinitionReadsTheSameHoweverItIsTyped(t *testing.T) {
 		strings.NewReplacer("true", "yes", "8", "08").Replace(plain), "base: &base {type: daily, minute: 9}\n" + strings.Replace(plain, "type: daily", "<<: *base", 1),
 	} {
 		got, err := workflow.Catalog{}.Validate("f", strings.NewReader(text))
-		if diff := gocmp.Diff(want, got); err != nil || diff != "" {
+		if diff := gocmp.Diff(want, got, cmpopts.EquateEmpty()); err != nil || diff != "" {
 			t.Errorf("%q: %v\n%s", text, err, diff)
 		}
 	}

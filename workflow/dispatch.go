@@ -9,7 +9,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/cofferdam/cofferdam/workflow/internal/strict"
+	"github.com/cofferdam/cofferdam/internal/names"
+	"github.com/cofferdam/cofferdam/internal/strict"
 )
 
 // maxPayload is what may go in a payload, well within Temporal's own limit of 2 MB.
@@ -88,7 +89,7 @@ func (e *Engine) permit(ctx context.Context, run Run, typeName string) (Owner, e
 	now, err := e.resolve(ctx, ownerOf(run.Definition))
 	if err != nil {
 		return Owner{}, err
-	} else if now.Name != run.Owner.Name || !granted(run.Owner.Types, typeName) || !granted(now.Types, typeName) {
+	} else if now.Name != run.Owner.Name || !names.Matches(run.Owner.Types, typeName) || !names.Matches(now.Types, typeName) {
 		return Owner{}, final("the owner %q is not granted the type %s", run.Owner.Name, typeName)
 	}
 	run.Owner.now = &now

@@ -9,8 +9,11 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
-	"github.com/cofferdam/cofferdam/workflow/internal/strict"
+	"github.com/cofferdam/cofferdam/headless"
+	"github.com/cofferdam/cofferdam/internal/names"
+	"github.com/cofferdam/cofferdam/internal/strict"
 )
 
 // DefaultOwner owns the definitions at the top of the directory.
@@ -28,6 +31,10 @@ type Owner struct {
 	Types []string `json:"types,omitempty"`
 	// Tools are what those may use, such as "webhook:security".
 	Tools []string `json:"tools,omitempty"`
+	// Permissions are for AI runs, and are spelt in full.
+	Permissions []string `json:"permissions,omitempty" oneof:"chat:tools:call chat:bypass_permissions"`
+	// MonthlyUSD is the quota of their AI runs. Zero means the worker's default.
+	MonthlyUSD float64 `json:"monthly_usd,omitempty"`
 	// Approvers may approve the owner's fixes.
 	Approvers []string `json:"approvers,omitempty"`
 
@@ -37,19 +44,12 @@ type Owner struct {
 
 // HasRepo reports whether the owner is granted the repository owner/name.
 func (o Owner) HasRepo(name string) bool {
-	return granted(o.Repos, name) && (o.now == nil || o.now.HasRepo(name))
+	return names.Matches(o.Repos, name) && (o.now == nil || o.now.HasRepo(name))
 }
 
 // HasTool reports whether the owner is granted a tool.
 func (o Owner) HasTool(name string) bool {
-	return granted(o.Tools, name) && (o.now == nil || o.now.HasTool(name))
-}
-
-func granted(patterns []string, name string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		matched, _ := path.Match(strings.ToLower(pattern), strings.ToLower(name))
-		return matched || pattern == "*"
-	})
+	return names.Matches(o.Tools, name) && (o.now == nil || o.now.HasTool(name))
 }
 
 // Owners resolves owners. It is asked before each run, and again by each activity.
@@ -79,7 +79,7 @@ func (f OwnersFile) Resolve(_ context.Context, name string) (Owner, error) {
 // Read returns all the owners, or else every fault of the file, with its line.
 func (f OwnersFile) Read() (owners []Owner, err error) {
 	if everything := []string{"*"}; f == "" {
-		return []Owner{{Name: DefaultOwner, Repos: everything, Types: everything, Tools: everything, Approvers: everything}}, nil
+		return []Owner{{Name: DefaultOwner, Repos: everything, Types: everything, Tools: everything, Permissions: []string{headless.CallTools, headless.BypassPermissions}, Approvers: everything}}, nil
 	}
 	content, err := os.Open(string(f))
 	if err != nil {
@@ -104,6 +104,9 @@ func (f OwnersFile) Read() (owners []Owner, err error) {
 			}
 			if i := slices.IndexFunc(owner.Repos, func(repo string) bool { return repo != "*" && strings.Count(repo, "/") != 1 }); i >= 0 {
 				node.Get("repos").Fail("%.60q is not of the form owner/name or owner/*", owner.Repos[i])
+			}
+			if owner.MonthlyUSD <= 0 && node.Get("monthly_usd").Exists() {
+				node.Get("monthly_usd").Fail("monthly_usd must be above zero; to stop an owner's AI runs, take away their types")
 			}
 			owners = append(owners, owner)
 		}
@@ -149,11 +152,20 @@ type Auditor interface {
 	Audit(context.Context, AuditEvent) error
 }
 
-type logAuditor struct{ log *slog.Logger }
+// logAuditor also writes to the store of AI runs, if there is one.
+type logAuditor struct {
+	log  *slog.Logger
+	chat *headless.Options
+}
 
 func (a logAuditor) Audit(ctx context.Context, e AuditEvent) error {
 	a.log.InfoContext(ctx, "audit", "action", e.Action, "definition", e.Definition, "owner", e.Owner, "workflow_id", e.WorkflowID, "run_id", e.RunID, "by", e.By, "detail", e.Detail)
-	return nil
+	if a.chat == nil {
+		return nil
+	} else if e.By != "" {
+		e.Detail = strings.TrimSuffix("by "+e.By+": "+e.Detail, ": ")
+	}
+	return a.chat.Store.Audit(ctx, headless.AuditRecord{At: time.Now(), Action: e.Action, Owner: e.Owner, Subject: e.WorkflowID, Detail: e.Detail})
 }
 
 func (e *Engine) audit(ctx context.Context, event AuditEvent) (struct{}, error) {

@@ -8,7 +8,7 @@ import (
 	"regexp"
 
 	"github.com/cofferdam/cofferdam/cartography"
-	"github.com/cofferdam/cofferdam/workflow/internal/strict"
+	"github.com/cofferdam/cofferdam/internal/strict"
 )
 
 // A query on its way to remediation is read this far. Were it to stop at the

@@ -16,7 +16,7 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
 
-	"github.com/cofferdam/cofferdam/workflow/internal/strict"
+	"github.com/cofferdam/cofferdam/internal/strict"
 )
 
 // Schedule says when a definition runs, in UTC.

@@ -11,8 +11,8 @@ import (
 	flow "go.temporal.io/sdk/workflow"
 
 	"github.com/cofferdam/cofferdam/cartography"
+	"github.com/cofferdam/cofferdam/internal/strict"
 	"github.com/cofferdam/cofferdam/workflow/cartsync"
-	"github.com/cofferdam/cofferdam/workflow/internal/strict"
 )
 
 type syncParams struct {

@@ -29,6 +29,7 @@ import (
 
 	"github.com/cofferdam/cofferdam/cartography"
 	"github.com/cofferdam/cofferdam/githubchecks"
+	"github.com/cofferdam/cofferdam/headless"
 	"github.com/cofferdam/cofferdam/internal/redact"
 	"github.com/cofferdam/cofferdam/internal/trust"
 	"github.com/cofferdam/cofferdam/remediation"
@@ -61,7 +62,7 @@ type Options struct {
 	Store remediation.Store
 	// Owners says who may use what. The default knows only [DefaultOwner], who may use everything.
 	Owners Owners
-	// Audit is told of runs and decisions. The default writes them to Logger.
+	// Audit is told of runs and decisions. The default writes them to Logger, and to Chat's store.
 	Audit Auditor
 
 	// Fixer makes fixes, Alerts finds them, and Checks watches their CI. Without
@@ -79,6 +80,10 @@ type Options struct {
 	WatchEvery time.Duration
 	// Sync says where the modules of cartography_sync run, and for how long.
 	Sync cartsync.Limits
+
+	// Chat makes the AI runs of agent_chat and cve_repo_report, which fail without it. The
+	// built-in skill and the graph's tool are added to it; add a store's report tools yourself.
+	Chat *headless.Options
 
 	// FindingsDir is where findings_file reads, laid out by owner as the definitions are. The default is their directory.
 	FindingsDir string
@@ -102,6 +107,7 @@ type Engine struct {
 	*Client
 	opts    Options
 	http    *http.Client
+	chats   *headless.Runner
 	secrets redact.Set
 	// slots and agentSlots hold a value for each fix and each agent that is at work.
 	slots, agentSlots chan struct{}
@@ -121,11 +127,14 @@ func Register(c client.Client, w worker.Registry, opts Options) (*Engine, error)
 	opts.setDefaults()
 	e := &Engine{
 		Client: NewClient(c, opts.TaskQueue), opts: opts,
-		http:  &http.Client{Transport: trust.Transport(opts.CA), CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
+		http:  trust.Client(opts.CA, 1<<20),
 		slots: make(chan struct{}, opts.Parallel), agentSlots: make(chan struct{}, opts.ParallelAgents),
 	}
 	for _, address := range opts.Webhooks {
 		e.secrets = e.secrets.With(address.Reveal())
+	}
+	if err := e.setUpChats(); err != nil {
+		return nil, err
 	}
 	RegisterWorkflows(w, opts.Types...)
 	addActivity(e, w, beginActivity, e.begin)
@@ -195,7 +204,7 @@ func (o *Options) setDefaults() {
 		o.Owners = OwnersFile("")
 	}
 	if o.Audit == nil {
-		o.Audit = logAuditor{o.Logger}
+		o.Audit = logAuditor{o.Logger, o.Chat}
 	}
 }
 

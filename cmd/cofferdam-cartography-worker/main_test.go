@@ -1,8 +1,11 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -35,7 +38,8 @@ type world struct {
 	t *testing.T
 	client.Client
 	testkit.Cartography
-	env []string
+	address string
+	env     []string
 }
 
 func newWorld(t *testing.T, script string) *world {
@@ -44,7 +48,7 @@ func newWorld(t *testing.T, script string) *world {
 	server, err := devserver.Start(t.Context(), devserver.Options{})
 	testkit.Must(t, err)
 	t.Cleanup(server.Stop)
-	w := &world{t: t, Client: server.Client, Cartography: testkit.NewCartography(t, script)}
+	w := &world{t: t, Client: server.Client, address: server.Address, Cartography: testkit.NewCartography(t, script)}
 	w.env = []string{
 		"BE_THE_WORKER=1", "PATH=" + os.Getenv("PATH"), "TEMPORAL_ADDRESS=" + server.Address, "WORKER_LISTEN=127.0.0.1:0", "WORKER_STOP_SECONDS=1", "CARTOGRAPHY_BIN=" + w.Program,
 		"CARTOGRAPHY_NEO4J_URI=bolt://graph.test", "CARTOGRAPHY_ENABLED_MODULES=gitlab, ontology", "CARTOGRAPHY_GITLAB_TOKEN=" + token, "CARTOGRAPHY_SLACK_TOKEN=" + token,
@@ -132,7 +136,7 @@ func TestForgedPayloadsStartNoProcess(t *testing.T) {
 func TestFailuresAreResults(t *testing.T) {
 	w := newWorld(t, `case $module in gitlab) echo "bad $CARTOGRAPHY_GITLAB_TOKEN"; exit 4 ;; analysis) exec sleep 600 ;; esac`)
 	w.work()
-	const failed = "gitlab failed 4 CartographyModuleFailed exited with code 4 bad [redacted]"
+	const failed = "gitlab failed 4 CartographyModuleFailed exited with code 4: bad [redacted] bad [redacted]"
 	testkit.Equal(t, w.result(w.sync(cartsync.Request{}, "gitlab", "ontology")), "completed_with_errors; "+failed+"; ontology completed 0")
 	testkit.Equal(t, len(w.Starts()), 3)
 	once := cartsync.Request{StopOnFailure: true, Limits: cartsync.Limits{Attempts: 1, Timeout: 2 * time.Second}}
@@ -154,7 +158,7 @@ func TestTheWaitIsBoundedAndACancelFreesTheLock(t *testing.T) {
 func TestAModuleEndsWithItsWorkerAndAnotherTakesOver(t *testing.T) {
 	for _, signal := range []os.Signal{os.Kill, os.Interrupt} {
 		t.Run(signal.String(), func(t *testing.T) {
-			w := newWorld(t, `[ -e pid ] || { echo $$ >pid; exec sleep 600; }`)
+			w := newWorld(t, `[ -e pid ] || { sleep 600 & echo $! >pid; wait; }`)
 			first := w.work()
 			run := w.sync(cartsync.Request{Limits: cartsync.Limits{Heartbeat: 6 * time.Second}}, "gitlab")
 			pid := w.awaitFile("pid")
@@ -164,6 +168,31 @@ func TestAModuleEndsWithItsWorkerAndAnotherTakesOver(t *testing.T) {
 			testkit.Equal(t, w.result(run), "completed; gitlab completed 0")
 		})
 	}
+}
+
+func TestAWorkerThatIsCutOffEndsItsModuleFirst(t *testing.T) {
+	w := newWorld(t, `[ -e pid ] || { echo $$ >pid; exec sleep 600; }; if [ -e /proc/$(cat pid) ]; then echo overlapped; fi`)
+	relay, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	testkit.Must(t, err)
+	linked, cut := context.WithCancel(t.Context())
+	defer cut()
+	context.AfterFunc(linked, func() { _ = relay.Close() })
+	go func() {
+		for near, err := relay.Accept(); err == nil; near, err = relay.Accept() {
+			if far, err := new(net.Dialer).DialContext(linked, "tcp", w.address); err == nil {
+				context.AfterFunc(linked, func() { _, _ = near.Close(), far.Close() })
+				go func() { _, _ = io.Copy(near, far) }()
+				go func() { _, _ = io.Copy(far, near) }()
+			}
+		}
+	}()
+	first := testkit.StartWorker(t, w.Dir, append(w.env, "TEMPORAL_ADDRESS="+relay.Addr().String()), redact.Set{}, "/proc/self/exe")
+	defer func() { _ = first.Kill() }()
+	run := w.sync(cartsync.Request{Limits: cartsync.Limits{Heartbeat: 10 * time.Second}}, "gitlab")
+	w.awaitFile("pid")
+	cut()
+	w.work()
+	testkit.Equal(t, w.result(run), "completed; gitlab completed 0")
 }
 
 func TestBadSettingsAreNamed(t *testing.T) {

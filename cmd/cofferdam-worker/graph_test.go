@@ -36,7 +36,7 @@ func alertsGraph(t *testing.T, isLoaded func() bool) *bolttest.Server {
 func TestTheExamplesTakeASyncToAPullRequest(t *testing.T) {
 	w := newWorld(t, "", "")
 	server := w.temporal()
-	testkit.Must(t, os.CopyFS(w.dir+"/workflows", os.DirFS("../../examples/workflows")))
+	testkit.Must(t, os.CopyFS(w.dir+"/workflows", os.DirFS("../../examples/workflows/graph")))
 	program := testkit.NewCartography(t, `[ $module = github ] || exit 0; env | tee loaded; until [ -e finish ]; do sleep 0.1; done`)
 	graph := alertsGraph(t, func() bool { return program.Read("loaded") != "" })
 	testkit.StartWorker(t, w.dir, []string{

@@ -26,6 +26,7 @@ import (
 	"github.com/cofferdam/cofferdam/cmd/internal/durable"
 	"github.com/cofferdam/cofferdam/cmd/internal/endpoints"
 	"github.com/cofferdam/cofferdam/githubchecks"
+	"github.com/cofferdam/cofferdam/headless/store"
 	"github.com/cofferdam/cofferdam/internal/settings"
 	"github.com/cofferdam/cofferdam/internal/settings/env"
 	"github.com/cofferdam/cofferdam/internal/trust"
@@ -45,6 +46,7 @@ their schedules and on request. It takes the settings of cofferdam fix too.
   TEMPORAL_NAMESPACE, TEMPORAL_TASK_QUEUE, TEMPORAL_API_KEY, TEMPORAL_TLS…
   WORKFLOW_OWNERS_FILE      who may use what
   NEO4J_URI                 the graph that query and watch_scans read; also _USER and _PASSWORD
+  CHAT_LLM_PROVIDER         anthropic or openai, for AI runs; also _MODEL, _API_KEY and _BASE_URL
   WORKER_LISTEN             where /healthz and /metrics are (default 127.0.0.1:9464)
 
 docs/workflows.md has the rest.
@@ -56,9 +58,11 @@ type config struct {
 	connection client.Options
 	engine     workflow.Options
 	graph      *graph.Client
-	listen     string
-	apiToken   string
-	stopAfter  time.Duration
+	// store is the address of the store, if there are AI runs.
+	store     string
+	listen    string
+	apiToken  string
+	stopAfter time.Duration
 }
 
 func main() {
@@ -109,6 +113,9 @@ func (c *config) load(log *slog.Logger) (enabled bool, err error) {
 		e.Check("NEO4J_URI", err)
 		c.engine.Graph = c.graph
 	}
+	if c.engine.Chat = loadChat(e, log); c.engine.Chat != nil {
+		c.store = durable.StoreAddress(e)
+	}
 	app, err := settings.Load(os.Getenv, log)
 	if err == nil {
 		err = app.Agent(os.Getenv)
@@ -133,6 +140,14 @@ func (c *config) load(log *slog.Logger) (enabled bool, err error) {
 func (c *config) run(ctx context.Context, log *slog.Logger) error {
 	if c.graph != nil {
 		defer func() { _ = c.graph.Close(context.WithoutCancel(ctx)) }()
+	}
+	if c.engine.Chat != nil {
+		db, err := store.Open(ctx, c.store)
+		if err != nil {
+			return fmt.Errorf("%s: %w", durable.StoreVariable, err)
+		}
+		defer func() { _ = db.Close() }()
+		c.engine.Chat.Store, c.engine.Chat.Tools = db, db.ReportTools()
 	}
 	served, err := endpoints.Listen(ctx, c.listen)
 	if err != nil {

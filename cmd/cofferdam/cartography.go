@@ -48,10 +48,5 @@ It reads the sync worker's settings, starts nothing and prints no secret. The mo
 		},
 	}
 	plan.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd := &cobra.Command{
-		Use: "cartography", Short: "See what a Cartography sync would run", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(plan)
-	return cmd
+	return group("cartography", "See what a Cartography sync would run", plan)
 }

@@ -48,7 +48,7 @@ Exit status: 0 if nothing failed, 1 if something failed or is partial,
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(fixCommand(), findingsCommand(), checksCommand(), workflowCommand(), cartographyCommand(), proxyCommand(), smokeCommand(), doctorCommand(), &cobra.Command{
+	root.AddCommand(fixCommand(), findingsCommand(), checksCommand(), workflowCommand(), cartographyCommand(), reportCommand(), chatCommand(), proxyCommand(), smokeCommand(), doctorCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			info, _ := debug.ReadBuildInfo()

@@ -71,7 +71,7 @@ func showDetail(cmd *cobra.Command, d workflow.Detail, asJSON bool) error {
 			more = "for more: cofferdam workflow show " + id
 		}
 		if a.Truncated {
-			cut = fmt.Sprintf("%d rows were left out, for the %s", a.LeftOut, strings.Join(a.Reasons, " and the "))
+			cut = strings.TrimPrefix(fmt.Sprintf("%d rows were left out, for the %s", a.LeftOut, strings.Join(a.Reasons, " and the ")), "0 ")
 		}
 		line(a.Status, fmt.Sprintf("%s (%s): %s", a.Output, a.Type, a.Summary), cut, more)
 	}

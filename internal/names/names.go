@@ -3,7 +3,10 @@ package names
 
 import (
 	"io/fs"
+	"path"
 	"regexp"
+	"slices"
+	"strings"
 )
 
 var (
@@ -25,3 +28,11 @@ func IsCommit(id string) bool { return commit.MatchString(id) }
 // IsBranch reports whether name is a branch name that git takes, made of
 // characters that mean nothing to a shell.
 func IsBranch(name string) bool { return branch.MatchString(name) && !badBranch.MatchString(name) }
+
+// Matches reports whether any of the [path.Match] patterns matches name, in any case. "*" alone matches everything.
+func Matches(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matched, _ := path.Match(strings.ToLower(pattern), strings.ToLower(name))
+		return matched || pattern == "*"
+	})
+}

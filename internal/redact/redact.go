@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/hex"
+	"encoding/json"
 	"io"
 	"net/url"
 	"slices"
@@ -21,7 +22,7 @@ const minEncoded = 8
 // Set is an immutable set of secrets. The zero Set masks nothing.
 type Set struct{ patterns [][]byte }
 
-// With returns s plus secrets, in the clear and as base64, hex or URL escapes.
+// With returns s plus secrets, in the clear and as base64, hex, or URL or JSON escapes.
 func (s Set) With(secrets ...string) Set {
 	patterns := slices.Clone(s.patterns)
 	for _, secret := range secrets {
@@ -40,6 +41,10 @@ func spellings(secret string) []string {
 	}
 	hexed := hex.EncodeToString([]byte(secret))
 	forms := []string{secret, url.QueryEscape(secret), hexed, strings.ToUpper(hexed)}
+	// JSON may or may not escape angle brackets, and may lie within a string of more JSON.
+	for _, escaped := range []string{inJSON(secret), strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(secret)} {
+		forms = append(forms, escaped, inJSON(escaped))
+	}
 	// Inside longer base64 text a secret starts at any of three alignments, and
 	// the characters at its ends depend on its neighbours.
 	for lead := range 3 {
@@ -49,6 +54,11 @@ func spellings(secret string) []string {
 		}
 	}
 	return forms
+}
+
+func inJSON(text string) string {
+	quoted, _ := json.Marshal(text)
+	return string(quoted[1 : len(quoted)-1])
 }
 
 // In reports whether data holds any of the secrets.

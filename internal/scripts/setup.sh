@@ -12,6 +12,7 @@ for program; do
 	node) packages="$packages nodejs" ;;
 	ssh-keygen) command -v apt-get >/dev/null && packages="$packages openssh-client" || packages="$packages openssh" ;;
 	venv) python3 -c 'import ensurepip, pip' 2>/dev/null || ! command -v apt-get >/dev/null || packages="$packages python3-venv python3-pip" ;;
+	postgres) ls /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1 || packages="$packages postgresql" ;;
 	sandbox) sandbox=${SANDBOX_DRIVER:-auto}${SANDBOX_API_KEY:+ with a key} ;;
 	uv | temporal) tools="$tools $program" ;;
 	*) packages="$packages $program" ;;

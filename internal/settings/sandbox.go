@@ -34,6 +34,15 @@ func Sandbox(getenv func(string) string, log *slog.Logger) (sandbox.Driver, erro
 		}
 		return nil, e.Err()
 	}
+	return loadHostSandbox(e, name, log), e.Err()
+}
+
+// HostSandbox loads a driver that runs on this host, even if E2B is chosen for all else.
+func HostSandbox(e *env.Reader, log *slog.Logger) sandbox.Driver {
+	return loadHostSandbox(e, strings.Replace(e.Choice(driverName, "auto", "local", "container", "e2b"), "e2b", "auto", 1), log)
+}
+
+func loadHostSandbox(e *env.Reader, name string, log *slog.Logger) sandbox.Driver {
 	var err error
 	ca, driver := e.Authorities(), &onThisHost{name: name, log: log}
 	driver.local, err = local.New(&local.Options{Dir: e.Path("SANDBOX_LOCAL_DIR"), ReadOnly: e.List("SANDBOX_LOCAL_READ_ONLY"), CA: ca, Proxy: http.ProxyFromEnvironment})
@@ -51,7 +60,7 @@ func Sandbox(getenv func(string) string, log *slog.Logger) (sandbox.Driver, erro
 		driver.container, err = container.New(opts)
 		e.Check("SANDBOX_CONTAINER_ENGINE", err)
 	}
-	return driver, e.Err()
+	return driver
 }
 
 func loadE2B(e *env.Reader, log *slog.Logger) *e2b.Driver {

@@ -38,3 +38,23 @@ func Confidential(u *url.URL) bool {
 	addr, _ := netip.ParseAddr(u.Hostname())
 	return u.Host != "" && (u.Scheme == "https" || u.Scheme == "http" && (addr.IsLoopback() || u.Hostname() == "localhost"))
 }
+
+// Client follows no redirect, which would take its credentials along, and fails a response past maxBody bytes. It waits for one as long as its caller does.
+func Client(ca []byte, maxBody int64) *http.Client {
+	transport := Transport(ca)
+	transport.ResponseHeaderTimeout = 0
+	return &http.Client{Transport: limited{transport, maxBody}, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+}
+
+type limited struct {
+	*http.Transport
+	maxBody int64
+}
+
+func (l limited) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := l.Transport.RoundTrip(request)
+	if err == nil {
+		response.Body = http.MaxBytesReader(nil, response.Body, l.maxBody)
+	}
+	return response, err
+}

@@ -91,7 +91,7 @@ type Proxy struct {
 
 // New returns a proxy, which the caller must close. It makes no request.
 func New(opts Options) (*Proxy, error) {
-	if err := cmp.Or(CheckUpstream(opts.Upstream), opts.Prices.validate()); err != nil {
+	if err := cmp.Or(CheckUpstream(opts.Upstream), opts.Prices.Validate()); err != nil {
 		return nil, err
 	}
 	switch key, runKey := opts.UpstreamKey.Reveal(), opts.RunKey.Reveal(); {

@@ -57,10 +57,11 @@ func ReadPrices(r io.Reader) (prices Prices, err error) {
 	if err != nil {
 		return nil, fmt.Errorf(`it is not of the form {"model": {"input": 3, "output": 15}}: %w`, err)
 	}
-	return prices, prices.validate()
+	return prices, prices.Validate()
 }
 
-func (p Prices) validate() error {
+// Validate reports a price that is missing or negative.
+func (p Prices) Validate() error {
 	for _, model := range slices.Sorted(maps.Keys(p)) {
 		// Zero is refused, because a price that was left out would switch the budget off.
 		if price := p[model]; !(price.Input > 0 && price.Output > 0 && min(price.CacheRead, price.CacheWrite, price.LongFactor) >= 0) {
@@ -72,12 +73,21 @@ func (p Prices) validate() error {
 
 // Cost returns what tokens cost on a model, in dollars, as short prompts.
 func (p Prices) Cost(model string, tokens Tokens) float64 {
-	price, known := p.of(model)
-	if !known {
-		price = p.highest()
-	}
+	price := p.orHighest(model)
 	price.LongFactor = 0
 	return price.cost(count{Tokens: tokens})
+}
+
+// RequestCost is [Prices.Cost] for the tokens of one request, which cost more if its prompt is long.
+func (p Prices) RequestCost(model string, tokens Tokens) float64 {
+	return p.orHighest(model).cost(count{Tokens: tokens})
+}
+
+func (p Prices) orHighest(model string) Price {
+	if price, known := p.of(model); known {
+		return price
+	}
+	return p.highest()
 }
 
 // snapshot is what may follow a model's name without making it another model.

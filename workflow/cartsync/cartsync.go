@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 
 	"go.temporal.io/sdk/activity"
@@ -76,12 +77,15 @@ func (a *activities) run(ctx context.Context, m module) (ModuleResult, error) {
 		return ModuleResult{}, temporal.NewNonRetryableApplicationError("refused: a module runs only in the workflow that is its lock", configError, nil)
 	}
 	limit := min(m.timeout(), maxTimeout)
-	bounded, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("timed out at the module's limit of %s", limit))
+	heard, stop := beat.WhileHeard(ctx)
+	defer stop()
+	bounded, cancel := context.WithTimeoutCause(heard, limit, fmt.Errorf("timed out at the module's limit of %s", limit))
 	defer cancel()
 	outcome, err := a.runner.Run(bounded, m.Run)
 	result := ModuleResult{Module: m.Run.Module, Status: Completed, ExitCode: outcome.ExitCode, Seconds: outcome.Took.Seconds(), Tail: outcome.Tail}
 	a.log.InfoContext(ctx, "a module has ended", "module", plaintext.Cut(m.Run.Module, 60), "took", outcome.Took, "error", err)
-	switch {
+	lastLine := strings.TrimSpace(outcome.Tail)
+	switch lastLine = lastLine[strings.LastIndex(lastLine, "\n")+1:]; {
 	case err == nil:
 		return result, nil
 	case errors.Is(err, cartography.ErrRefused):
@@ -90,6 +94,8 @@ func (a *activities) run(ctx context.Context, m module) (ModuleResult, error) {
 		err = errors.New("the worker was stopped")
 	case ctx.Err() != nil:
 		return ModuleResult{}, ctx.Err()
+	case bounded.Err() == nil && lastLine != "":
+		err = fmt.Errorf("%w: %s", err, plaintext.Cut(lastLine, 300))
 	}
 	return ModuleResult{}, temporal.NewApplicationError(err.Error(), moduleError, result)
 }

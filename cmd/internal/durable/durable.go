@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -58,4 +59,15 @@ func Options(e *env.Reader, log *slog.Logger) workflow.Options {
 		}
 	}
 	return opts
+}
+
+// StoreVariable has the address of the store.
+const StoreVariable = "CHAT_STORE"
+
+// StoreAddress reads where transcripts and reports are kept.
+func StoreAddress(e *env.Reader) string {
+	if address := e.Text(StoreVariable); address != "" {
+		return address
+	}
+	return filepath.Join(settings.StateDir(e), "chat.db")
 }

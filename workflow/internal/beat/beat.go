@@ -3,6 +3,7 @@ package beat
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"go.temporal.io/sdk/activity"
@@ -24,3 +25,29 @@ func Start(ctx context.Context) (stop func()) {
 	}()
 	return func() { close(done) }
 }
+
+// WhileHeard returns a context that ends with [ErrCutOff] some time before Temporal would give
+// the activity to another worker. The SDK's own heartbeats fail silently, so this sends its own.
+func WhileHeard(ctx context.Context) (context.Context, context.CancelFunc) {
+	info := activity.GetInfo(ctx)
+	patience := info.HeartbeatTimeout - min(30*time.Second, info.HeartbeatTimeout/2)
+	ctx, cancel := context.WithCancelCause(ctx)
+	silence := time.AfterFunc(patience, func() { cancel(ErrCutOff) })
+	go func() {
+		defer silence.Stop()
+		for tick := time.Tick(patience / 8); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-tick:
+				if activity.GetClient(ctx).RecordActivityHeartbeat(ctx, info.TaskToken) == nil {
+					silence.Reset(patience)
+				}
+			}
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+// ErrCutOff is the cause that [WhileHeard] gives.
+var ErrCutOff = errors.New("the worker lost touch with Temporal")
