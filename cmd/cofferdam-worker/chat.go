@@ -120,11 +120,11 @@ func readTools(e *env.Reader, opts *headless.Options, log *slog.Logger) error {
 				c := s.Credentials[j]
 				if e.Text(c.From) == "" {
 					node.Fail("from must name a variable that is set")
-				} else if credentials[c.Owner] == nil {
-					credentials[c.Owner] = map[string]sandbox.Secret{c.Name: sandbox.NewSecret(e.Text(c.From))}
-				} else {
-					credentials[c.Owner][c.Name] = sandbox.NewSecret(e.Text(c.From))
 				}
+				if credentials[c.Owner] == nil {
+					credentials[c.Owner] = map[string]sandbox.Secret{}
+				}
+				credentials[c.Owner][c.Name] = sandbox.NewSecret(e.Text(c.From))
 			}
 			server, err := mcp.New(s.Name, mcp.Options{
 				Command: s.Command, Sandbox: driver, Programs: s.Programs, Env: s.Env, Hosts: s.Hosts, URL: s.URL, CA: e.Authorities(), Credentials: credentials, ReadOnly: s.ReadOnly,
