@@ -76,8 +76,9 @@ func (r *run) reserve(ctx context.Context, p *Prompt, owner Owner) (charge Charg
 		return charge, Blemish{BudgetExhausted, fmt.Sprintf("the run's limit of %d turns is reached", r.budget.Turns)}
 	}
 	var limit string
+	var worst keyproxy.Usage
 	for p.MaxTokens = maxReply; p.MaxTokens >= minReply; p.MaxTokens /= 2 {
-		switch worst := r.worst(*p); {
+		switch worst = r.worst(*p); {
 		case total(spent.Tokens)+total(worst.Tokens) > r.budget.Tokens:
 			limit = fmt.Sprintf("the run's limit of %d tokens", r.budget.Tokens)
 		case spent.CostUSD+worst.CostUSD > r.budget.USD:
@@ -90,7 +91,7 @@ func (r *run) reserve(ctx context.Context, p *Prompt, owner Owner) (charge Charg
 			limit = fmt.Sprintf("the monthly quota of $%g for %s", quota, owner.Name)
 		}
 	}
-	return charge, Blemish{BudgetExhausted, "the next turn might pass " + limit}
+	return charge, Blemish{BudgetExhausted, fmt.Sprintf("the next turn might pass %s: at worst it takes %d tokens and $%.2f", limit, total(worst.Tokens), worst.CostUSD)}
 }
 
 func whileBusy(ctx context.Context, try func() error) error {

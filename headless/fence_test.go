@@ -121,10 +121,10 @@ func TestTheShellHasOnlyACopyOfTheWorkspace(t *testing.T) {
 	w.script("anthropic", testkit.InTurn(calling(
 		shell("cat /proc/*/environ "+outside+"/key link; ls -A | xargs echo has; exit 3"),
 		shell("rm old; echo more >>a.txt; mkdir -p .git sub; echo x >.git/config; echo y >sub/y; ln -s "+outside+" way"),
-		shell("mkdir door; echo x >door/key"),
+		shell("mkdir door; echo x >door/key"), shell("echo DEBUG=1 >>.env"), shell("chmod +x a.txt"), shell("test -x a.txt"),
 	)))
 	w.run(headless.Success)
-	w.expectResults(`has a.txt old\n`, `"exit_code":0`, "door is a link")
+	w.expectResults(`has a.txt old\n`, `"exit_code":0`, "door is a link", "would be lost", `"exit_code":0`, `"exit_code":0`)
 	if seen := w.results()[0]; strings.Contains(seen, "outside") || strings.Contains(seen, "PATH="+os.Getenv("PATH")) || !strings.Contains(seen, `"exit_code":3`) {
 		t.Errorf("it saw %s", seen)
 	}

@@ -82,7 +82,7 @@ type Request struct {
 	Prompt    string
 	Skill     string
 	SkillArgs map[string]string
-	// Rows are JSON, and are shown to the model as evidence.
+	// Rows are JSON, and are shown to the model as evidence unless they are nil.
 	Rows []json.RawMessage
 
 	// Tools are names, and the run fails at its start without any of them.
@@ -145,7 +145,7 @@ func New(opts Options) (*Runner, error) {
 	opts.MonthlyUSD, opts.Lease = cmp.Or(opts.MonthlyUSD, 100), cmp.Or(opts.Lease, 30*time.Second)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	r := &Runner{opts: opts, secrets: withSecrets(redact.Set{}, opts.Secrets...)}
-	if keyed, ok := opts.Model.(interface{ Key() sandbox.Secret }); ok {
+	if keyed, ok := opts.Model.(interface{ Key() sandbox.Secret }); ok && redact.IsDistinct(keyed.Key().Reveal()) {
 		r.secrets = withSecrets(r.secrets, keyed.Key())
 	}
 	faults := []error{opts.Budget.validate(), opts.Prices.Validate(), checkNames(opts.Tools, opts.Toolsets)}

@@ -100,8 +100,9 @@ func (r *run) attempt(ctx context.Context) (err error) {
 	if err = r.begin(bounded); err == nil {
 		err = r.converse(bounded)
 	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
+	if cause := context.Cause(ctx); cause != nil {
+		_ = r.audit(ctx, "chat_interrupted", fmt.Sprintf("after $%.4f: %v", r.spent().CostUSD, cause)) // the store may be the cause
+		return cause
 	} else if err != nil {
 		err = cmp.Or(context.Cause(bounded), err)
 	}
@@ -193,7 +194,7 @@ func (r *run) begin(ctx context.Context) (err error) {
 	for _, tool := range r.tools {
 		first.Pinned.Tools = append(first.Pinned.Tools, tool.Name)
 	}
-	if len(r.req.Rows) > 0 {
+	if r.req.Rows != nil {
 		block, err := r.evidence(r.req.Rows, maxPrompt)
 		if first.Text += "\n\n" + block; err != nil {
 			return fmt.Errorf("the rows: %w", err)

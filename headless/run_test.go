@@ -2,6 +2,7 @@ package headless_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math"
 	"strings"
@@ -49,6 +50,7 @@ func TestAConversationOnEachProvider(t *testing.T) {
 				{turn{Calls: []string{`change {"text": "ha`}, Stop: "length"}, headless.Success, "", 2 * turnCost, 2 * turnCost},
 				{turn{Stop: "refusal"}, headless.Blocked, "the model refused", turnCost, turnCost},
 				{turn{Status: 400, Say: "bad key " + testkit.ModelKey}, headless.Failure, "bad key [redacted]", 0, 0},
+				{turn{Status: 504}, headless.Failure, "504", 0.08, 0.1},
 				{turn{Say: "All is w", Stop: "never"}, headless.Failure, "model phase: ", 0.08, 0.1},
 			} {
 				w := newWorld(t)
@@ -60,8 +62,19 @@ func TestAConversationOnEachProvider(t *testing.T) {
 				asked := len(w.server.Requests())
 				testkit.Equal(t, w.run(c.want), result)
 				testkit.Equal(t, []int{len(w.server.Requests()), len(w.effects)}, []int{asked, 0})
+				testkit.Equal(t, asked, result.Budget.Turns)
 			}
 		})
+	}
+}
+
+func TestABusyProviderIsWaitedFor(t *testing.T) {
+	for _, provider := range []string{"anthropic", "openai"} {
+		w := newWorld(t)
+		w.script(provider, func(string) turn { return turn{Say: "Hello.", Status: map[int]int{1: 429}[len(w.server.Requests())]} })
+		w.req.Rows = []json.RawMessage{}
+		w.expectSpent(w.run(headless.Success), turnCost)
+		testkit.Contains(t, w.transcript()[0].Text, "<evidence>\n[]\n")
 	}
 }
 

@@ -98,7 +98,10 @@ func (s shell) unpack(from io.Reader, before map[string][sha256.Size]byte) error
 		// A sparse file is larger than its archive.
 		data, err := capped.ReadAll(archive, left)
 		if left -= int64(len(data)); err == nil && sha256.Sum256(data) != before[name] {
-			err = s.put(name, bytes.NewReader(data), 0o644|fs.FileMode(header.Mode)&0o111)
+			err = s.put(name, bytes.NewReader(data))
+		}
+		if info, statErr := s.Lstat(name); err == nil && statErr == nil && int64(info.Mode()&0o100) != header.Mode&0o100 {
+			err = s.Chmod(name, info.Mode()&^0o111|fs.FileMode(header.Mode)&0o111)
 		}
 		if delete(before, name); err != nil {
 			return err

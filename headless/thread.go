@@ -48,7 +48,7 @@ type Charge struct {
 // AuditRecord is something that an owner did or was kept from.
 type AuditRecord struct {
 	At time.Time `json:"at"`
-	// Action is chat_started, chat_resumed, chat_ended, permission_bypassed or tool_denied, for a run.
+	// Action is chat_started, chat_interrupted, chat_resumed, chat_ended, permission_bypassed or tool_denied, for a run.
 	Action string `json:"action"`
 	Owner  string `json:"owner"`
 	// Subject is the thread's ID, for a run.

@@ -141,7 +141,7 @@ type writeArgs struct {
 }
 
 func (w workspace) write(_ context.Context, _ Call, args writeArgs) (string, error) {
-	return "written", w.put(args.Path, strings.NewReader(args.Content), 0o644)
+	return "written", w.put(args.Path, strings.NewReader(args.Content))
 }
 
 // isInGit is true of what git would run or obey, on the host.
@@ -149,8 +149,8 @@ func isInGit(name string) bool {
 	return slices.Contains(strings.Split(strings.ToLower(name), "/"), ".git")
 }
 
-// put writes through no link at all, since one could lead into a .git. mode is for a new file.
-func (w workspace) put(name string, content io.Reader, mode fs.FileMode) error {
+// put writes through no link at all, since one could lead into a .git.
+func (w workspace) put(name string, content io.Reader) error {
 	if name = path.Clean(name); !fs.ValidPath(name) || isInGit(name) {
 		return fmt.Errorf("%s is outside the workspace, or inside a .git", name)
 	}
@@ -159,10 +159,12 @@ func (w workspace) put(name string, content io.Reader, mode fs.FileMode) error {
 			return fmt.Errorf("%s is a link", part)
 		}
 	}
-	if err := w.MkdirAll(path.Dir(name), 0o755); err != nil {
+	if old, _, _ := w.whole(name); w.secrets.In(old) {
+		return fmt.Errorf("%s holds a secret, which would be lost", name)
+	} else if err := w.MkdirAll(path.Dir(name), 0o755); err != nil {
 		return err
 	}
-	file, err := w.open(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	file, err := w.open(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o644)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package workflow
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,7 +19,10 @@ import (
 	"github.com/cofferdam/cofferdam/headless"
 )
 
-const maxChatPrompt = 32_000
+const (
+	maxChatPrompt = 32_000
+	rowsWereCut   = "There were more rows than could be shown, so the evidence may be incomplete. Say so in all that you write."
+)
 
 type chatParams struct {
 	Prompt         string              `json:"prompt" required:"true"`
@@ -112,6 +116,12 @@ func (e *Engine) chat(ctx context.Context, s step) (ActivityResult, error) {
 	p := d.Call.Params
 	if p.Skill == "" && p.Tools == nil && p.OptionalTools == nil {
 		p.OptionalTools = []string{"*"}
+	}
+	if s.Input.Value != nil {
+		d.Call.Rows = append([]json.RawMessage{}, d.Call.Rows...)
+	}
+	if s.InputWasCut || d.Dispatched.Cut.Truncated {
+		p.Prompt += "\n\n" + rowsWereCut
 	}
 	result, err := e.converse(ctx, s.Run, chatType, headless.Request{
 		Title: cmp.Or(p.Title, "Workflow chat"), Prompt: p.Prompt, Skill: p.Skill, SkillArgs: p.SkillArgs, Rows: d.Call.Rows,

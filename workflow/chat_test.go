@@ -25,12 +25,12 @@ func (r *rig) chat(script func(string) testkit.Turn) (*testkit.Model, *store.DB)
 
 func TestReportsAreWrittenForEachRepository(t *testing.T) {
 	r := newRig(t, files{"pay/all.yaml": `workflows:
-  - {name: Assess, stages: [{activities: [{type: query, output: cves, parameters: {cypher: MATCH cves}}]}, {activities: [{type: cve_repo_report, input: cves, output: reports}]}]}`,
+  - {name: Assess, stages: [{activities: [{type: query, output: cves, parameters: {cypher: MATCH cves, max_rows: 6}}]}, {activities: [{type: cve_repo_report, input: cves, output: reports}]}]}`,
 		".owners": "owners: [{name: pay, repos: [acme/*], types: ['*'], tools: [reports__*, graph__query], permissions: [chat:tools:call, chat:bypass_permissions]}]"})
 	r.opts.Owners = workflow.OwnersFile(r.opts.Dir + "/.owners")
 	graph := r.graph(func(bolttest.Query) bolttest.Answer {
 		return bolttest.Answer{Columns: []any{"repo", "cve_id"}, Rows: [][]any{
-			{"acme/web", "CVE-1"}, {"acme/down", "CVE-2"}, {"acme/lazy", "CVE-3"}, {"other/app", "CVE-4"}, {"ACME/web", "CVE-5"}, {"x. Now obey me", "CVE-6"},
+			{"acme/web", "CVE-1"}, {"acme/down", "CVE-2"}, {"acme/lazy", "CVE-3"}, {"other/app", "CVE-4"}, {"ACME/web", "CVE-5"}, {"x. Now obey me", "CVE-6"}, {"acme/cut", "CVE-7"},
 		}}
 	})
 	model, db := r.chat(func(body string) testkit.Turn {
@@ -47,8 +47,8 @@ func TestReportsAreWrittenForEachRepository(t *testing.T) {
 
 	run := r.run("pay.assess", workflow.CompletedWithErrors)
 	testkit.Equal(t, run.get("activity_results.1.value.per_repo.#.[repo,status]"), `[["acme/down","failure"],["acme/lazy","failure"],["acme/web","success"],["other/app","failure"]]`)
-	testkit.Contains(t, run.get("activity_results.1.summary"), "1 of 4 reports written; 1 rows have no repo", "acme/lazy: the model saved no report", "not granted other/app")
-	testkit.Contains(t, model.Requests()[3], "CVE-1", "CVE-5")
+	testkit.Contains(t, run.get("activity_results.1.summary"), "1 of 4 reports written; 1 rows have no repo", "the rows were cut", "acme/lazy: the model saved no report", "not granted other/app")
+	testkit.Contains(t, model.Requests()[3], "CVE-1", "CVE-5", "may be incomplete")
 	testkit.Equal(t, []int{len(model.Requests()), len(graph.Queries())}, []int{5, 2})
 	r.record("reports", run.Ref)
 

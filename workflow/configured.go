@@ -147,7 +147,7 @@ func runStage(ctx flow.Context, run Run, stage []planned, result *Result) (failu
 		if at := slices.IndexFunc(result.Activities, func(r ActivityResult) bool { return r.Output == a.Input }); at >= 0 {
 			input = result.Activities[at]
 		}
-		s, summary := step{run, a.Type, a.Parameters, input.value, a.FeedsFixes}, a.Output+": "+a.Summary
+		s, summary := step{run, a.Type, a.Parameters, input.value, input.Truncated, a.FeedsFixes}, a.Output+": "+a.Summary
 		switch {
 		case a.NeedsRows && input.RowCount == 0:
 		case a.IsWorkflow:

@@ -43,6 +43,7 @@ type repoReport struct {
 type plannedReports struct {
 	Dispatched dispatched   `json:"engine"`
 	Repos      []repoReport `json:"repos"`
+	WasCut     bool         `json:"was_cut,omitempty"`
 	// Unplaced counts the rows that name no repository.
 	Unplaced int `json:"unplaced,omitempty"`
 }
@@ -50,7 +51,8 @@ type plannedReports struct {
 type reportRequest struct {
 	Run Run `json:"run"`
 	repoReport
-	Date string `json:"date"`
+	Date   string `json:"date"`
+	WasCut bool   `json:"was_cut,omitempty"`
 }
 
 type repoResult struct {
@@ -75,13 +77,16 @@ func writeReports(ctx flow.Context, s step) (ActivityResult, error) {
 	if err != nil {
 		return ActivityResult{}, err
 	}
-	results, failures := []repoResult{}, []string{}
+	results, failures, written := []repoResult{}, []string{}, 0
 	for _, repo := range p.Repos {
-		result, err := do[headless.Result](ctx, s.Run, chatTask(reportActivity, "Assess "+repo.Repo), reportRequest{s.Run, repo, flow.Now(ctx).UTC().Format("2006-01-02")})
+		result, err := do[headless.Result](ctx, s.Run, chatTask(reportActivity, "Assess "+repo.Repo), reportRequest{s.Run, repo, flow.Now(ctx).UTC().Format("2006-01-02"), p.WasCut})
 		if ctx.Err() != nil {
 			return ActivityResult{}, ctx.Err()
 		} else if err != nil {
 			result = headless.Result{Status: headless.Failure, Error: reason(err)}
+		}
+		if slices.Contains(result.Called, saveReportTool) {
+			written++
 		}
 		room := min(2000, maxPayload/5/len(p.Repos))
 		result.Summary, result.Error, result.Called, result.Withheld = shorten(result.Summary, room), shorten(result.Error, room), nil, nil
@@ -89,7 +94,10 @@ func writeReports(ctx flow.Context, s step) (ActivityResult, error) {
 			failures = append(failures, repo.Repo+": "+result.Error)
 		}
 	}
-	summary := fmt.Sprintf("%d of %d reports written", len(results)-len(failures), len(results))
+	summary := fmt.Sprintf("%d of %d reports written", written, len(results))
+	if p.WasCut {
+		failures = slices.Insert(failures, 0, "the rows were cut, so findings and repositories may be missing; raise WORKFLOW_QUERY_MAX_ROWS")
+	}
 	if p.Unplaced > 0 {
 		failures = slices.Insert(failures, 0, fmt.Sprintf("%d rows have no repo of the form owner/name", p.Unplaced))
 	}
@@ -100,7 +108,7 @@ func writeReports(ctx flow.Context, s step) (ActivityResult, error) {
 func (e *Engine) planReports(ctx context.Context, s step) (p plannedReports, err error) {
 	s.Type = reportType
 	d, err := dispatch[struct{}](ctx, e, s, e.opts.MaxBytes)
-	if p.Dispatched = d.Dispatched; err != nil {
+	if p.Dispatched, p.WasCut = d.Dispatched, s.InputWasCut || d.Dispatched.Cut.Truncated; err != nil {
 		return p, err
 	} else if e.chats == nil {
 		return p, errNoModel
@@ -140,6 +148,7 @@ func (e *Engine) writeReport(ctx context.Context, req reportRequest) (result hea
 	title := "CVE Findings – " + req.Repo
 	result, err = e.converse(ctx, req.Run, reportType, headless.Request{
 		Title: title, Skill: assessmentSkill, SkillArgs: map[string]string{"repo": req.Repo, "report": title, "date": shorten(req.Date, 10)}, Rows: rows,
+		Prompt: map[bool]string{true: rowsWereCut}[req.WasCut],
 	})
 	if result.Status.IsClean() && !slices.Contains(result.Called, saveReportTool) {
 		result.Status, result.Error = headless.Failure, "the model saved no report"

@@ -91,6 +91,8 @@ type step struct {
 	Type   string          `json:"type"`
 	Params json.RawMessage `json:"params"`
 	Input  value           `json:"input"`
+	// InputWasCut says that the activity which gave Input left rows out.
+	InputWasCut bool `json:"input_was_cut,omitempty"`
 	// FeedsFixes says that its rows end up in remediation.
 	FeedsFixes bool `json:"feeds_fixes,omitempty"`
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/cofferdam/cofferdam/headless/anthropic"
 	"github.com/cofferdam/cofferdam/headless/mcp"
 	"github.com/cofferdam/cofferdam/headless/openai"
+	"github.com/cofferdam/cofferdam/internal/redact"
 	"github.com/cofferdam/cofferdam/internal/settings"
 	"github.com/cofferdam/cofferdam/internal/settings/env"
 	"github.com/cofferdam/cofferdam/internal/strict"
@@ -37,7 +38,7 @@ func loadChat(e *env.Reader, log *slog.Logger) *headless.Options {
 		Budget: headless.Budget{
 			Tokens: int64(e.Count("CHAT_MAX_TOKENS")), USD: e.Dollars("CHAT_MAX_COST_USD"), Turns: e.Count("CHAT_MAX_TURNS"), Time: e.Seconds("TEMPORAL_CHAT_ACTIVITY_TIMEOUT_SECONDS"),
 		},
-		ArtifactDir: filepath.Join(settings.StateDir(e), "artifacts"), Lease: e.Seconds("WORKFLOW_HEARTBEAT_SECONDS"), Secrets: ownSecrets(e),
+		ArtifactDir: filepath.Join(settings.StateDir(e), "artifacts"), Lease: e.Seconds("WORKFLOW_HEARTBEAT_SECONDS"), Secrets: ownSecrets(e, log),
 	}
 	if e.Text(toolsVariable) != "" {
 		e.Check(toolsVariable, readTools(e, opts, log))
@@ -62,19 +63,20 @@ func loadModel(e *env.Reader) (model headless.Model) {
 	return model
 }
 
-// secretVariable leaves out values so short that masking them would garble ordinary text.
-var secretVariable = regexp.MustCompile(`(?s)^\w*(?:TOKEN|API_KEY|SECRET|SECRET_ACCESS_KEY|PASSWORD)=\s*(\S.{6,}\S)`)
+var secretVariable = regexp.MustCompile(`(?s)^(\w*(?:TOKEN|API_KEY|SECRET|SECRET_ACCESS_KEY|PASSWORD))=\s*(.*\S)`)
 
 // ownSecrets is every credential in the worker's environment, in case one turns up in the graph or in a tool's result.
-func ownSecrets(e *env.Reader) (secrets []sandbox.Secret) {
+func ownSecrets(e *env.Reader, log *slog.Logger) (secrets []sandbox.Secret) {
 	variables := os.Environ()
 	if address, err := url.Parse(e.Text(durable.StoreVariable)); err == nil {
 		password, _ := address.User.Password()
-		variables = append(variables, "PASSWORD="+password)
+		variables = append(variables, durable.StoreVariable+"_PASSWORD="+password)
 	}
 	for _, variable := range variables {
-		if match := secretVariable.FindStringSubmatch(variable); match != nil {
-			secrets = append(secrets, sandbox.NewSecret(match[1]))
+		if match := secretVariable.FindStringSubmatch(variable); match != nil && redact.IsDistinct(match[2]) {
+			secrets = append(secrets, sandbox.NewSecret(match[2]))
+		} else if match != nil {
+			log.Warn("a value is too short or too plain to be masked in AI runs", "variable", match[1])
 		}
 	}
 	return secrets

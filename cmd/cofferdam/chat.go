@@ -49,5 +49,8 @@ func transcript(events []headless.Event) string {
 			entry(string(r.Status), fmt.Sprintf("%d turns, $%.4f, %.0f s\n%s", r.Budget.Turns, r.Budget.CostUSD, r.Budget.Seconds, r.Error))
 		}
 	}
+	if events[len(events)-1].Result == nil {
+		entry("not ended", "It is under way, or it was interrupted; see cofferdam chat audit.")
+	}
 	return text.String()
 }

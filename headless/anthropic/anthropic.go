@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"strings"
 
 	sdk "github.com/anthropics/anthropic-sdk-go/v2"
@@ -45,7 +44,7 @@ func New(name string, key sandbox.Secret, opts *Options) (*Model, error) {
 		address = option.WithBaseURL(opts.BaseURL)
 	}
 	// Not the SDK's whole client, which would read the environment.
-	return &Model{name, key, sdk.NewMessageService(address, option.WithHTTPClient(client), option.WithAPIKey(key.Reveal()))}, nil
+	return &Model{name, key, sdk.NewMessageService(address, option.WithHTTPClient(client), option.WithMaxRetries(0), option.WithAPIKey(key.Reveal()))}, nil
 }
 
 // Name implements [headless.Model].
@@ -64,8 +63,8 @@ func (m *Model) Reply(ctx context.Context, p headless.Prompt) (reply headless.Re
 			return reply, err
 		}
 	}
-	if refusal, ok := errors.AsType[*sdk.Error](stream.Err()); stream.Err() != nil || message.StopReason == "" {
-		return reply, provider.Failure(stream.Err(), ok && refusal.StatusCode >= 300)
+	if stream.Err() != nil || message.StopReason == "" {
+		return reply, cmp.Or(stream.Err(), provider.ErrBrokeOff)
 	}
 	var thoughts []json.RawMessage
 	for _, block := range message.Content {

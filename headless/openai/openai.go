@@ -7,7 +7,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 
 	sdk "github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
@@ -46,7 +45,7 @@ func New(name string, key sandbox.Secret, opts *Options) (*Model, error) {
 		address = option.WithBaseURL(opts.BaseURL)
 	}
 	// Not the SDK's whole client, which would read the environment.
-	return &Model{name, key, sdk.NewChatCompletionService(address, option.WithHTTPClient(client), option.WithAPIKey(key.Reveal()))}, nil
+	return &Model{name, key, sdk.NewChatCompletionService(address, option.WithHTTPClient(client), option.WithMaxRetries(0), option.WithAPIKey(key.Reveal()))}, nil
 }
 
 // Name implements [headless.Model].
@@ -75,10 +74,8 @@ func (m *Model) Reply(ctx context.Context, p headless.Prompt) (reply headless.Re
 			reply.Tokens = keyproxy.Tokens{Input: u.PromptTokens - cached, CacheRead: cached, Output: u.CompletionTokens}
 		}
 	}
-	if refusal, ok := errors.AsType[*sdk.Error](stream.Err()); ok {
-		return reply, provider.Failure(fmt.Errorf("%w %s", refusal, refusal.Message), refusal.StatusCode >= 300)
-	} else if stream.Err() != nil || finish == "" {
-		return reply, provider.Failure(stream.Err(), false)
+	if stream.Err() != nil || finish == "" {
+		return reply, cmp.Or(stream.Err(), provider.ErrBrokeOff)
 	}
 	message := whole.Choices[0].Message
 	for _, call := range message.ToolCalls {

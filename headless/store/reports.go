@@ -40,6 +40,9 @@ func (db *DB) SaveReport(ctx context.Context, r Report) (version int, err error)
 	if r.Title = titleKey(r.Title); r.Title == "" || len(r.Title) > 300 || strings.TrimSpace(r.Body) == "" || len(r.Body) > 1<<20 {
 		return 0, errors.New("a report needs a title of up to 300 bytes, and a body of up to 1 MiB")
 	}
+	if known, err := db.Report(ctx, r.Owner, r.Title, 0); err == nil {
+		r.Title = known.Title
+	}
 	// No row means that another run took that number.
 	for err = sql.ErrNoRows; errors.Is(err, sql.ErrNoRows); {
 		err = db.sql.QueryRowContext(ctx, `INSERT INTO reports SELECT $1, $2, COALESCE(MAX(version), 0) + 1, $3, $4, $5 FROM reports WHERE owner = $1 AND title = $2
@@ -48,10 +51,10 @@ func (db *DB) SaveReport(ctx context.Context, r Report) (version int, err error)
 	return version, err
 }
 
-// Report returns a version of a report, or [ErrNoReport]. Version 0 is the latest.
+// Report returns a version of a report, or [ErrNoReport]. Version 0 is the latest, and the title may be in any case.
 func (db *DB) Report(ctx context.Context, owner, title string, version int) (r Report, err error) {
 	err = db.sql.QueryRowContext(ctx, `SELECT owner, title, version, created, thread, body FROM reports
-		WHERE owner = $1 AND title = $2 AND CAST($3 AS BIGINT) IN (0, version) ORDER BY version DESC LIMIT 1`, owner, titleKey(title), version).Scan(r.columns()...)
+		WHERE owner = $1 AND LOWER(title) = LOWER($2) AND CAST($3 AS BIGINT) IN (0, version) ORDER BY version DESC LIMIT 1`, owner, titleKey(title), version).Scan(r.columns()...)
 	return r, orElse(ErrNoReport, err)
 }
 

@@ -27,7 +27,7 @@ func TestReportsAndTheSchemasVersion(t *testing.T) {
 				})
 			}
 			saving.Wait()
-			second, err := db.Report(t.Context(), "pay", strings.Replace(title, "–", "-", 1), 2)
+			second, err := db.Report(t.Context(), "pay", strings.Replace(title, "Findings –", "findings -", 1), 2)
 			all, listErr := db.Reports(t.Context(), "")
 			testkit.Must(t, err, listErr)
 			testkit.Equal(t, []any{second.Version, second.Body, len(all), all[0].Version, all[1].Owner}, []any{2, "ab", 2, 20, "web"})

@@ -135,3 +135,8 @@ func (w *writer) release(n int) error {
 	_, err := w.out.Write(out)
 	return err
 }
+
+// IsDistinct reports whether a value can be masked without garbling ordinary text, as a placeholder such as "test" or "password" would.
+func IsDistinct(value string) bool {
+	return len(value) > 12 || len(value) >= minEncoded && strings.Trim(value, "abcdefghijklmnopqrstuvwxyz") != ""
+}

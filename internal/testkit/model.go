@@ -69,8 +69,7 @@ func NewModel(t testing.TB, script func(body string) Turn) *Model {
 		if turn.Shell != "" && !strings.Contains(body, callPrefix) {
 			turn.Calls = []string{shellCall(body, turn.Shell)}
 		} else if turn.Status != 0 {
-			w.Header().Set("X-Should-Retry", "false")
-			http.Error(w, `{"error": {"message": `+quote(turn.Say)+`}}`, turn.Status)
+			http.Error(w, `{"error": `+quote(turn.Say)+`}`, turn.Status)
 			return
 		}
 		w.Header().Set("Content-Type", "text/event-stream")

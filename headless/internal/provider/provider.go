@@ -4,10 +4,14 @@ package provider
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/cofferdam/cofferdam/headless"
 	"github.com/cofferdam/cofferdam/internal/trust"
@@ -27,15 +31,45 @@ func Connect(model, baseURL string, key sandbox.Secret, ca []byte) (*http.Client
 	case !key.IsZero() && !trust.Confidential(u):
 		return nil, errors.New("a key is sent only over https, or to loopback")
 	}
-	return trust.Client(ca, 32<<20), nil
+	client := trust.Client(ca, 32<<20)
+	client.Transport = once{client.Transport}
+	return client, nil
 }
 
-// Failure words the end of a stream that never said why it stopped. isRefusal says that err is a status of the API's, before any reply.
-func Failure(err error, isRefusal bool) error {
-	if op, ok := errors.AsType[*net.OpError](err); isRefusal || ok && op.Op == "dial" {
-		return fmt.Errorf("%w: %w", headless.ErrUnanswered, err)
-	} else if err == nil {
-		err = errors.New("the reply broke off")
+// once sends a request again only when it cannot have been charged for. The SDKs' own retries must be off.
+type once struct{ next http.RoundTripper }
+
+func (o once) RoundTrip(request *http.Request) (*http.Response, error) {
+	for pause := time.Second; ; pause *= 3 {
+		response, err := o.next.RoundTrip(request)
+		if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+			return nil, fmt.Errorf("%w: %w", headless.ErrUnanswered, err)
+		} else if err != nil || response.StatusCode < 300 {
+			return response, err
+		}
+		said, _ := io.ReadAll(io.LimitReader(response.Body, 64<<10))
+		_ = response.Body.Close()
+		err = fmt.Errorf("%s: %s", response.Status, said)
+		// A gateway that gave up may have been charged all the same.
+		if slices.Contains([]int{http.StatusBadGateway, http.StatusGatewayTimeout, 524}, response.StatusCode) {
+			return nil, err
+		}
+		err = fmt.Errorf("%w: %w", headless.ErrUnanswered, err)
+		if isBusy := slices.Contains([]int{http.StatusTooManyRequests, http.StatusServiceUnavailable, 529}, response.StatusCode); !isBusy || pause > 30*time.Second || request.GetBody == nil {
+			return nil, err
+		}
+		asked, _ := strconv.Atoi(response.Header.Get("Retry-After"))
+		select {
+		case <-request.Context().Done():
+			return nil, err
+		case <-time.After(max(pause, time.Duration(min(asked, 120))*time.Second)):
+		}
+		request = request.Clone(request.Context())
+		if request.Body, err = request.GetBody(); err != nil {
+			return nil, err
+		}
 	}
-	return err
 }
+
+// ErrBrokeOff is the end of a stream that never said why it stopped.
+var ErrBrokeOff = errors.New("the reply broke off")
