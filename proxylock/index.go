@@ -2,7 +2,6 @@ package proxylock
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/url"
 	"regexp"
@@ -22,23 +21,17 @@ type Index struct {
 }
 
 var (
-	// pip's help gives the index in force, whichever file or variable set it, and its own default otherwise.
-	indexInHelp = regexp.MustCompile(`--index-url <url>.*?\(default:? (\S+)\)`)
-	link        = regexp.MustCompile(`href=["']((?:https?:)?//[^/"']+)`)
-	separators  = regexp.MustCompile(`[-_.]+`)
+	link       = regexp.MustCompile(`href=["']((?:https?:)?//[^/"']+)`)
+	separators = regexp.MustCompile(`[-_.]+`)
 )
 
 func (x Index) address(ctx context.Context) (string, error) {
 	if x.URL == "" {
-		help, err := registry.Ask(ctx, Python, "-m", "pip", "install", "--help")
+		indexes, err := registry.PipIndexes(ctx, Python)
 		if err != nil {
-			return "", fmt.Errorf("asking pip for its index: %w", err)
+			return "", err
 		}
-		match := indexInHelp.FindSubmatch(help)
-		if match == nil {
-			return "", errors.New("pip does not say what its index is")
-		}
-		x.URL = string(match[1])
+		x.URL = indexes[0]
 	}
 	address, err := registry.CleanURL(x.URL)
 	if err != nil {

@@ -185,7 +185,7 @@ func (s *Source) sandboxAgent(ctx context.Context, job *assignment) (report agen
 		return report, nil, inStep(ctx, "agent", err)
 	}
 	spec := f.opts.Agent.Sandbox(f.sandboxes)
-	spec.Tools = append(spec.Tools, tools.Tools...)
+	spec.Tools, spec.OptionalTools = append(spec.Tools, tools.Tools...), tools.OptionalTools
 	err = s.inWorkSandbox(ctx, spec, func(box *sandbox.Sandbox) (err error) {
 		log.InfoContext(ctx, "installing the coding agent")
 		if err := f.opts.Agent.Install(ctx, f.sandboxes, box); err != nil {

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/tree"
@@ -49,6 +50,12 @@ func (driverless) Toolchain(context.Context) (ecosystem.Toolchain, error) {
 	return ecosystem.Toolchain{}, nil
 }
 
+func (driverless) List(context.Context, tree.Tree) ([]ecosystem.Package, error) { return nil, nil }
+
+func (driverless) Released(context.Context, string, string) (time.Time, error) {
+	return time.Time{}, nil
+}
+
 func (d driverless) Role(name string) ecosystem.Role {
 	if slices.Contains(d.named, name) || matchesAny(otherManifests[d.name], strings.ToLower(path.Base(name))) {
 		return ecosystem.Manifest
@@ -83,9 +90,13 @@ func (d driverless) Verify(_ context.Context, claim ecosystem.Claim) (ecosystem.
 // checkUnread holds the files that no driver reads to the rules that need no
 // reader: no manifest is removed, gutted or given a new source, no configuration
 // changes, and those that stand for the fix gain a version that is not vulnerable.
-func (s *Source) checkUnread(ctx context.Context, t target, after tree.Tree, changed, unread []string) error {
+func (s *Source) checkUnread(ctx context.Context, t target, after tree.Tree, changed []string, evidence ecosystem.Evidence) error {
+	unread := evidence.Unread
 	manifests := slices.Clone(unread)
-	for _, name := range slices.DeleteFunc(slices.Clone(changed), s.fixer.isKnown) {
+	for _, name := range changed {
+		if slices.Contains(evidence.Vouched, name) || s.fixer.isVendored(name) {
+			continue
+		}
 		role, parts := ecosystem.Unrelated, strings.Split(strings.ToLower(name), "/")
 		if slices.ContainsFunc(parts, func(part string) bool { return matchesAny(otherConfig, part) }) {
 			role = ecosystem.Config

@@ -29,6 +29,8 @@ type Request struct {
 	Base string
 	// DryRun changes nothing anywhere, and puts the diff in each result.
 	DryRun bool
+	// Bundle makes one commit, and one pull request, of all the fixes of a repository. It calls no agent, and excludes Hold.
+	Bundle bool
 	// Watch follows the CI of each open pull request to its end, and has the agent, if there is one, repair it.
 	Watch bool
 	// Retry forgets earlier agent runs for these findings: one that failed is not
@@ -102,7 +104,9 @@ func (f *Fixer) jobs(ctx context.Context, req Request) (jobs []*job, err error) 
 	if err != nil {
 		return nil, err
 	}
-	if req.Base != "" && !names.IsBranch(req.Base) {
+	if req.Bundle && req.Hold {
+		return nil, errors.New("a bundle cannot be held")
+	} else if req.Base != "" && !names.IsBranch(req.Base) {
 		return nil, fmt.Errorf("the base %.100q is not a branch name", req.Base)
 	}
 	if req.Repo != "" {

@@ -164,6 +164,9 @@ func (s *site) bearing(pr forge.PullRequest, group findings.Group) (about, answe
 		version, about = label, s.isSameFix(pr, group) || named && strings.Contains(label, ".") && scheme.Valid(label)
 	}
 	wanted := highestPatched(group)
+	if group.Ecosystem == bundleEcosystem {
+		return about && pr.Ours, s.isSameFix(pr, group)
+	}
 	answers = s.isSameFix(pr, group) || wanted == "" || version != "" && scheme.Compare(version, wanted) >= 0
 	// The label is a rough guide. The versions on the branch are exact, unless
 	// some had no fix then, which a higher label may have brought.

@@ -20,11 +20,12 @@ type census struct {
 	now, left        []ecosystem.Copy
 	changed          bool
 	// unread are the changed lockfiles that have no reader.
-	unread []string
+	unread      []string
+	unconfirmed string
 }
 
 func (t target) census(ctx context.Context, before, after tree.Tree, changed bool, evidence ecosystem.Evidence) (c census, err error) {
-	c.changed, c.unread = changed, evidence.Unread
+	c.changed, c.unread, c.unconfirmed = changed, evidence.Unread, evidence.Unconfirmed
 	c.before, c.affected, err = t.copies(ctx, before)
 	if c.now, c.left = c.before, c.affected; err != nil || !changed {
 		return c, err
@@ -79,6 +80,8 @@ func (s *Source) judge(ctx context.Context, t target, p *Proposal, c census, res
 		result.Status, result.VersionsBefore, result.VersionsAfter = NotAffected, t.versions(c.before), t.versions(c.before)
 	case len(c.left) == 0 && len(c.unread) > 0:
 		result.Status, result.Detail = Unverified, "there is no reader for "+strings.Join(c.unread, ", ")+", so the fix is not proved"
+	case len(c.left) == 0 && c.unconfirmed != "":
+		result.Status, result.Detail = Unverified, c.unconfirmed
 	case len(c.left) == 0:
 		result.Status = Fixed
 	case len(c.left) < len(c.affected):

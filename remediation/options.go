@@ -16,6 +16,8 @@ import (
 	"github.com/cofferdam/cofferdam/remediation/forge"
 	"github.com/cofferdam/cofferdam/remediation/golang"
 	"github.com/cofferdam/cofferdam/remediation/npm"
+	"github.com/cofferdam/cofferdam/remediation/python"
+	"github.com/cofferdam/cofferdam/remediation/readonly"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
 
@@ -33,7 +35,13 @@ type Options struct {
 	// NameAdvisories puts the CVE or GHSA IDs in pull requests.
 	NameAdvisories bool
 
-	// Ecosystems are the package managers to use. The default is Go and npm, on
+	// Policy says what not to fix, or not yet.
+	Policy Policy
+	// Advisories, if set, is what [Fixer.Scan] asks. A fix then passes over a version
+	// that another advisory is about, and says so if it brings in a vulnerable package.
+	Advisories Advisories
+
+	// Ecosystems are the package managers to use. The default is [Ecosystems], on
 	// the registries that the operator's own tools are set to.
 	Ecosystems []ecosystem.Driver
 	// AllowHosts are more hosts that work sandboxes may reach, as in [sandbox.Network].
@@ -89,9 +97,17 @@ func (o Options) withDefaults() Options {
 	o.Gate.MaxBytes = cmp.Or(o.Gate.MaxBytes, 64<<20)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	if len(o.Ecosystems) == 0 {
-		o.Ecosystems = []ecosystem.Driver{golang.New(nil), npm.New(nil)}
+		o.Ecosystems = Ecosystems(nil)
 	}
 	return o
+}
+
+// Ecosystems returns the built-in drivers, which trust the PEM certificates in ca besides the system's. Those of package readonly have no registry.
+func Ecosystems(ca []byte) []ecosystem.Driver {
+	return []ecosystem.Driver{
+		golang.New(&golang.Options{CA: ca}), npm.New(&npm.Options{CA: ca}), python.New(&python.Options{CA: ca}),
+		readonly.Cargo(nil), readonly.Bundler(nil), readonly.Composer(nil),
+	}
 }
 
 var identity = regexp.MustCompile(`^[^<>\pC]+$`)
@@ -122,5 +138,5 @@ func (o Options) Validate() error {
 			return fmt.Errorf("the allowed repository %q is not of the form owner/name or owner/*", pattern)
 		}
 	}
-	return sandbox.Network{Hosts: o.AllowHosts}.Validate()
+	return cmp.Or(o.Policy.validate(), sandbox.Network{Hosts: o.AllowHosts}.Validate())
 }

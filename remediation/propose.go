@@ -27,11 +27,17 @@ type Proposal struct {
 	Obstacles []ecosystem.Obstacle `json:"obstacles"`
 	Notes     []string             `json:"notes"`
 
+	// HeldBack says why the policy allows no patch now.
+	HeldBack string `json:"held_back,omitempty"`
+
 	// ByAgent says that a coding agent worked on the patch, and Report is its own account.
 	ByAgent bool   `json:"by_agent,omitempty"`
 	Report  string `json:"report,omitempty"`
 	// Usage is what making the proposal cost.
 	keyproxy.Usage
+
+	// bundled says that the patch has other fixes too, each of which has been vetted.
+	bundled bool
 }
 
 // Propose plans the least change for a group, and has the package manager make
@@ -54,13 +60,22 @@ func (s *Source) Propose(ctx context.Context, group findings.Group) (*Proposal, 
 // attempt does all that costs nothing. It returns a proposal, or else the job that only the agent can do.
 func (s *Source) attempt(ctx context.Context, group findings.Group) (*Proposal, *assignment, error) {
 	f := s.fixer
-	t, err := f.target(group)
+	t, err := s.target(group)
 	var plan ecosystem.Plan
+	var held string
+	if err == nil {
+		err = s.avoidOthers(ctx, &t)
+	}
 	if err == nil {
 		plan, err = t.driver.Plan(ctx, s.files, t.Vulnerability)
 	}
+	if err == nil {
+		held, err = f.opts.Policy.holdsBack(ctx, t, plan.Changes)
+	}
 	if err != nil {
 		return nil, nil, inStep(ctx, "plan", err)
+	} else if held != "" {
+		return &Proposal{Group: group, Base: s.git.Base, Patch: tree.Patch{}, HeldBack: held}, nil, nil
 	}
 	p := &Proposal{Group: group, Base: s.git.Base, Patch: tree.Patch{}, Changes: plan.Changes, Obstacles: plan.Obstacles, Notes: plan.Notes}
 	needsAgent := f.opts.Agent != nil && slices.ContainsFunc(plan.Obstacles, func(o ecosystem.Obstacle) bool { return o.ForAgent })

@@ -98,7 +98,7 @@ func (s *Source) submit(ctx context.Context, result Result, proof *Proof, st sta
 	}
 	s.log(proof.group).InfoContext(ctx, "submitting the pull request")
 	pr, err := opts.Forge.Submit(ctx, s.repo.slug, forge.Draft{
-		Existing: st.current, Title: proof.subject, Body: pullRequestBody(result, proof.group, opts.NameAdvisories),
+		Existing: st.current, Title: proof.subject, Body: pullRequestBody(result, proof.about, opts.NameAdvisories),
 		From: from.slug, Branch: result.Branch, Base: s.base,
 		Marker: proof.marker,
 	})
@@ -163,7 +163,7 @@ func (s *Source) checkBranch(ctx context.Context, group findings.Group) (Result,
 	if !exists {
 		return proceed, nil
 	}
-	t, err := s.fixer.target(group)
+	t, err := s.target(group)
 	if err != nil {
 		return proceed, err
 	}

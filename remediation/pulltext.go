@@ -36,11 +36,14 @@ func subject(r Result, v ecosystem.Vulnerability) string {
 
 // pullRequestBody reads as a routine bump. It is made of what was planned and
 // proved, and holds no text of an advisory.
-func pullRequestBody(r Result, group findings.Group, withAdvisories bool) string {
+func pullRequestBody(r Result, about []findings.Finding, withAdvisories bool) string {
 	var body strings.Builder
 	list := func(heading string, items []string) {
 		// Four lists of this size stay far below GitHub's limit of 65,536 characters.
-		const mostItems, mostLength = 25, 500
+		mostItems, mostLength := 25, 500
+		if heading == "Bumps" && r.Ecosystem == bundleEcosystem {
+			mostItems, mostLength = 100, 150
+		}
 		if len(items) > mostItems {
 			items = append(items[:mostItems:mostItems], fmt.Sprintf("and %d more", len(items)-mostItems))
 		}
@@ -69,7 +72,7 @@ func pullRequestBody(r Result, group findings.Group, withAdvisories bool) string
 	case Unverified:
 		notes, r.Lockfiles = append([]string{"Check the new version yourself: " + r.Detail}, notes...), nil
 	}
-	for _, row := range group.Findings {
+	for _, row := range about {
 		if id := cmp.Or(row.CVEID, row.GHSAID); withAdvisories && id != "" && advisoryID.FindString(id) == id && !slices.Contains(advisories, id) {
 			advisories = append(advisories, id)
 		}

@@ -52,6 +52,7 @@ func (f *Fixer) Repair(ctx context.Context, req RepairRequest) RepairResult {
 	if !ok || f.opts.Agent == nil || f.opts.MaxRepairs < 0 {
 		return RepairResult{}
 	}
+	req.Group, _ = f.opts.Policy.sift(req.Group, hosted(req.Repo))
 	r := &repair{RepairRequest: req, mender: mender}
 	if err := r.run(ctx, f); err != nil {
 		r.result.Error, r.result.Declined = f.show(err.Error()), ""

@@ -19,7 +19,7 @@ const (
 	Fixed Status = "fixed"
 	// Partial means that the branch moves some copies, and others remain.
 	Partial Status = "partial"
-	// Unverified means that an agent changed a lockfile that there is no reader for.
+	// Unverified means that an agent changed a lockfile that there is no reader, or no registry, for.
 	Unverified Status = "unverified"
 	// NotAffected means that no copy was vulnerable.
 	NotAffected Status = "not_affected"

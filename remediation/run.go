@@ -24,11 +24,18 @@ type task struct {
 
 // run guards a repository's groups, fetches it once if any is left, and fixes those side by side.
 func (f *Fixer) run(ctx context.Context, j *job, lifetime time.Duration, req Request) {
-	for _, group := range j.groups {
-		j.results = append(j.results, newResult(j.repo.name, group.Ecosystem, group.Package))
+	for i, group := range j.groups {
+		result, excuse := newResult(j.repo.name, group.Ecosystem, group.Package), ""
+		if j.groups[i], excuse = f.opts.Policy.sift(group, j.repo); excuse != "" {
+			result.Status, result.Detail = Skipped, f.show(excuse)
+		}
+		j.results = append(j.results, result)
 	}
 	site, tasks, room := f.guard(ctx, j, req)
 	if len(tasks) == 0 {
+		return
+	} else if req.Bundle {
+		f.runBundle(ctx, site, tasks, lifetime, req.DryRun)
 		return
 	}
 	source, err := f.fetch(ctx, site, "", lifetime)
@@ -72,6 +79,9 @@ func (f *Fixer) guard(ctx context.Context, j *job, req Request) (site *site, tas
 	}
 	room = f.opts.MaxOpen - site.openCount(pulls)
 	for i, group := range j.groups {
+		if j.results[i].Status != "" {
+			continue
+		}
 		st, err := site.stand(ctx, pulls, group)
 		t := task{group, &j.results[i], site.addsOne(st)}
 		switch {
@@ -79,7 +89,7 @@ func (f *Fixer) guard(ctx context.Context, j *job, req Request) (site *site, tas
 			*t.result = f.failed(*t.result, err)
 		case st.status != "":
 			*t.result = site.settle(ctx, st, group, req.DryRun)
-		case t.addsOne && room <= 0:
+		case t.addsOne && room <= 0 && !req.Bundle:
 			f.overCap(t.result)
 		default:
 			tasks = append(tasks, t)

@@ -103,14 +103,8 @@ func (f *Fixer) fetch(ctx context.Context, site *site, commit string, lifetime t
 }
 
 // branchPatterns match the branches that fixes go on.
-func (f *Fixer) branchPatterns() (patterns []string) {
-	if f.opts.Agent != nil {
-		return []string{"refs/heads/" + f.opts.BranchPrefix + "/*"}
-	}
-	for _, driver := range f.opts.Ecosystems {
-		patterns = append(patterns, "refs/heads/"+f.opts.BranchPrefix+"/"+slug(driver.Name())+"-*")
-	}
-	return patterns
+func (f *Fixer) branchPatterns() []string {
+	return []string{"refs/heads/" + f.opts.BranchPrefix + "/*"}
 }
 
 func (s *Source) claimBranches() {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/findings"
@@ -15,6 +17,8 @@ import (
 type target struct {
 	ecosystem.Vulnerability
 	driver ecosystem.Driver
+	// ageDays is how old its releases must be.
+	ageDays int
 }
 
 // target checks a group again, because it may have come from a payload.
@@ -31,10 +35,29 @@ func (f *Fixer) target(group findings.Group) (t target, err error) {
 		group.Findings = append(group.Findings, g.Findings...)
 	}
 	t.Vulnerability, err = ecosystem.NewVulnerability(group)
+	if t.ageDays = f.opts.Policy.releaseAgeDays(group); t.ageDays > 0 {
+		t.Before = time.Now().AddDate(0, 0, -t.ageDays)
+	}
 	if i := slices.IndexFunc(f.opts.Ecosystems, func(d ecosystem.Driver) bool { return d.Name() == group.Ecosystem }); i >= 0 {
 		t.driver = f.opts.Ecosystems[i]
 	} else if t.driver = (driverless{group.Ecosystem, t.Manifests}); f.opts.Agent == nil {
 		err = fmt.Errorf("there is no driver for the ecosystem %q, and no coding agent is configured", group.Ecosystem)
+	}
+	return t, err
+}
+
+// target also finds the files that a scanner named by their paths on its own machine.
+func (s *Source) target(group findings.Group) (target, error) {
+	t, err := s.fixer.target(group)
+	for i, named := range t.Manifests {
+		for rest, more := named, true; more; _, rest, more = strings.Cut(rest, "/") {
+			if s.files[rest].IsRegular() {
+				t.Manifests[i] = rest
+				break
+			} else if top, _, _ := strings.Cut(named, "/"); rest == named && len(s.files.Paths(func(name string) bool { return strings.HasPrefix(name, top+"/") })) > 0 {
+				break // it is a path of the repository, to a file that is gone
+			}
+		}
 	}
 	return t, err
 }

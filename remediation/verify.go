@@ -2,6 +2,7 @@ package remediation
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -21,6 +22,7 @@ type Proof struct {
 
 	source  *Source
 	group   findings.Group
+	about   []findings.Finding
 	patch   tree.Patch
 	subject string
 	marker  forge.Marker
@@ -34,12 +36,15 @@ type Proof struct {
 // believes nothing that the proposal says of itself.
 func (s *Source) Verify(ctx context.Context, p *Proposal) (*Proof, error) {
 	f := s.fixer
-	t, err := f.target(p.Group)
+	t, err := s.target(p.Group)
 	if err == nil && p.Base != s.git.Base {
 		err = fmt.Errorf("the proposal was made on commit %.64s, not on %s", p.Base, s.git.Base)
 	}
 	if err != nil {
 		return nil, inStep(ctx, "verify", err)
+	}
+	if p.HeldBack != "" {
+		return s.heldBack(p, p.HeldBack), nil
 	}
 	// A copy, so that what is published is what was checked.
 	patch := tree.Patch{}
@@ -62,7 +67,7 @@ func (s *Source) Verify(ctx context.Context, p *Proposal) (*Proof, error) {
 		return nil, inStep(ctx, "gate", err)
 	}
 
-	if err := s.checkUnread(ctx, t, after, changed, evidence.Unread); err != nil {
+	if err := s.checkUnread(ctx, t, after, changed, evidence); err != nil {
 		return nil, inStep(ctx, "verify", err)
 	}
 	calledOut, err := s.weakenedTests(ctx, s.revision, after, changed)
@@ -78,11 +83,19 @@ func (s *Source) Verify(ctx context.Context, p *Proposal) (*Proof, error) {
 	if err != nil {
 		return nil, inStep(ctx, "verify", err)
 	}
-	proof := &Proof{source: s, group: p.Group, byAgent: p.ByAgent, left: len(c.left)}
+	proof := &Proof{source: s, group: p.Group, about: p.Group.Findings, byAgent: p.ByAgent, left: len(c.left)}
 	if result.Usage = p.Usage; len(changed) > 0 {
 		changes := p.Changes
 		if p.ByAgent {
 			changes, result.AgentReport = c.moves(t), f.show(f.quiet(s.secretSet().String(p.Report)))
+		}
+		if !p.bundled {
+			notes, held, err := s.vet(ctx, t, after, changes)
+			if calledOut = append(calledOut, notes...); err != nil {
+				return nil, inStep(ctx, "verify", err)
+			} else if held != "" {
+				return s.heldBack(p, held), nil
+			}
 		}
 		result.Changes, result.Strategy = append(result.Changes, changes...), mostInvasive(changes)
 		result.Notes = slices.Concat(calledOut, result.Notes, offPlan(p, t.versions(c.now)), majorJumps(changes), belowPatched(p.Group, changes), p.Notes, evidence.Notes, s.otherFiles(changed))
@@ -100,6 +113,13 @@ func (s *Source) Verify(ctx context.Context, p *Proposal) (*Proof, error) {
 	}
 	proof.Result = result
 	return proof, nil
+}
+
+// heldBack is a proof with no patch, which publishes nothing.
+func (s *Source) heldBack(p *Proposal, why string) *Proof {
+	proof := &Proof{Result: s.result(p.Group), source: s, group: p.Group}
+	proof.Result.Status, proof.Result.Detail, proof.Result.Usage = Skipped, s.fixer.show(why), p.Usage
+	return proof
 }
 
 // checkManifests has every ecosystem whose files changed check them, not only the group's own.
@@ -139,7 +159,7 @@ func (s *Source) checkManifests(ctx context.Context, t target, after tree.Tree, 
 		}
 		all = ecosystem.Evidence{
 			Vouched: append(all.Vouched, evidence.Vouched...), Successors: append(all.Successors, evidence.Successors...),
-			Unread: append(all.Unread, evidence.Unread...), Notes: append(all.Notes, evidence.Notes...),
+			Unread: append(all.Unread, evidence.Unread...), Notes: append(all.Notes, evidence.Notes...), Unconfirmed: cmp.Or(all.Unconfirmed, evidence.Unconfirmed),
 		}
 	}
 	return all, nil

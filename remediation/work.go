@@ -42,7 +42,7 @@ func (s *Source) applyPlan(ctx context.Context, t target, plan ecosystem.Plan) (
 		return nil, inStep(ctx, "plan", err)
 	}
 	patch := tree.Patch{}
-	err = s.inWorkSandbox(ctx, sandbox.Spec{Tools: tools.Tools}, func(box *sandbox.Sandbox) error {
+	err = s.inWorkSandbox(ctx, sandbox.Spec{Tools: tools.Tools, OptionalTools: tools.OptionalTools}, func(box *sandbox.Sandbox) error {
 		if plan.Checkout {
 			if err := s.git.Checkout(ctx, box); err != nil {
 				return inStep(ctx, "checkout", err)
@@ -104,6 +104,7 @@ func (s *Source) toolchain(ctx context.Context, t target) (ecosystem.Toolchain, 
 			return all, inStep(ctx, "plan", err)
 		}
 		all.Tools, all.Network = append(all.Tools, own.Tools...), all.Network.With(own.Network)
+		all.OptionalTools = append(all.OptionalTools, own.OptionalTools...)
 		maps.Copy(all.Env, own.Env)
 		maps.Copy(all.Home, own.Home)
 	}
@@ -137,7 +138,7 @@ func (s *Source) check(ctx context.Context, t target, on revision, p *Proposal) 
 	if err != nil {
 		return err
 	}
-	return s.inWorkSandbox(ctx, sandbox.Spec{Tools: tools.Tools}, func(box *sandbox.Sandbox) error {
+	return s.inWorkSandbox(ctx, sandbox.Spec{Tools: tools.Tools, OptionalTools: tools.OptionalTools}, func(box *sandbox.Sandbox) error {
 		if err := furnish(ctx, box, tools, on, p.Patch); err != nil {
 			return err
 		}

@@ -41,6 +41,8 @@ type Spec struct {
 	// Tools are the programs that must be on PATH, such as "git" or "npm".
 	// sh, cat and tar always are.
 	Tools []string
+	// OptionalTools are shown too if the host has them. A driver with an image has only what that holds.
+	OptionalTools []string
 	// Template names an image to start from, on a driver that [HasTemplates]. Empty means its default.
 	Template string
 	// Lifetime is the run-wide deadline over all commands, counted from

@@ -101,14 +101,18 @@ func (e *Engine) findingsFile(_ context.Context, call Call[fileParams]) (Output,
 		return Output{}, final("%v", err)
 	}
 	defer func() { _ = file.Close() }()
-	rows, err := findings.Read(file)
+	report, err := findings.Read(file)
 	if err != nil {
 		return Output{}, final("%s: %v", call.Params.Path, err)
+	}
+	rows, summary := report.Findings, fmt.Sprintf("%d findings", len(report.Findings))
+	for _, entry := range report.LeftOut[:min(len(report.LeftOut), 20)] {
+		summary += fmt.Sprintf("; %s %s is left out, because %s", entry.Package, entry.Advisory, entry.Reason)
 	}
 	for i := range rows {
 		rows[i].Repo = cmp.Or(rows[i].Repo, call.Params.Repo)
 	}
-	return Output{Value: append([]findings.Finding{}, rows...), Summary: fmt.Sprintf("%d findings", len(rows))}, nil
+	return Output{Value: append([]findings.Finding{}, rows...), Summary: summary}, nil
 }
 
 // isInOwnersDirectory reports whether a path from the top, with its links followed, leads below a directory with an owner's name.

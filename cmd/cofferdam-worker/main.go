@@ -118,7 +118,7 @@ func (c *config) load(log *slog.Logger) (enabled bool, err error) {
 	}
 	app, err := settings.Load(os.Getenv, log)
 	if err == nil {
-		err = app.Agent(os.Getenv)
+		err = errors.Join(app.Agent(os.Getenv), app.Advisories(context.Background(), os.Getenv, false))
 	}
 	if err = errors.Join(e.Err(), err); err != nil {
 		return false, err

@@ -11,7 +11,7 @@ import (
 )
 
 func configure(cmd *cobra.Command) (*settings.App, error) {
-	return settings.Load(os.Getenv, slog.New(newProgress(cmd.ErrOrStderr())))
+	return settings.Load(settingsOf(cmd), slog.New(newProgress(cmd.ErrOrStderr())))
 }
 
 // sandboxDriver loads that alone, for the commands that need no more.
@@ -19,12 +19,13 @@ func sandboxDriver(cmd *cobra.Command) (sandbox.Driver, error) {
 	return settings.Sandbox(os.Getenv, slog.New(newProgress(cmd.ErrOrStderr())))
 }
 
-// addAgent loads the agent's settings. A mode, if given, stands for the variable.
-func addAgent(app *settings.App, mode string) error {
-	return app.Agent(func(name string) string {
-		if name == settings.AgentMode && mode != "" {
-			return mode
+// settingsOf reads the environment, but for the variables that a given flag stands for.
+func settingsOf(cmd *cobra.Command) func(string) string {
+	flags := map[string]string{settings.AgentMode: "agent", settings.PolicyFile: "policy", settings.MinSeverity: "min-severity", settings.OSVDatabase: "osv-db"}
+	return func(name string) string {
+		if flag := cmd.Flags().Lookup(flags[name]); flag != nil && flag.Changed {
+			return flag.Value.String()
 		}
 		return os.Getenv(name)
-	})
+	}
 }

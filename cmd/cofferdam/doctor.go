@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/cofferdam/cofferdam/internal/settings"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
+	"github.com/cofferdam/cofferdam/remediation/readonly"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
 
@@ -47,7 +49,7 @@ func examine(cmd *cobra.Command, say func(verdict, subject, detail string)) (hea
 	}
 	app, err := configure(cmd)
 	if err == nil {
-		err = addAgent(app, "")
+		err = app.Agent(os.Getenv)
 	}
 	if !check("settings", "FAIL", "all valid", err) {
 		return false
@@ -63,6 +65,9 @@ func examine(cmd *cobra.Command, say func(verdict, subject, detail string)) (hea
 		return false
 	}
 	for _, eco := range app.Options.Ecosystems {
+		if _, isReadOnly := eco.(*readonly.Driver); isReadOnly {
+			continue
+		}
 		detail, err := probeEcosystem(ctx, driver, eco)
 		healthy = check(eco.Name(), "warn", detail, err) || healthy
 	}
@@ -119,10 +124,7 @@ func probeEcosystem(ctx context.Context, driver sandbox.Driver, eco ecosystem.Dr
 	if err != nil {
 		return "", fmt.Errorf("%w (needed only to fix %s projects)", err, eco.Name())
 	}
-	args := []string{"go", "env", "GOVERSION"}
-	if eco.Name() == "npm" {
-		args = []string{"npm", "--version"}
-	}
+	args := map[string][]string{"go": {"go", "env", "GOVERSION"}, "npm": {"npm", "--version"}, "pip": {"python3", "--version"}}[eco.Name()]
 	version, err := probe(ctx, driver, sandbox.Network{}, toolchain.Tools, args...)
 	if err != nil {
 		return "", fmt.Errorf("%w\nIf, under bubblewrap, it needs files outside its own installation, list them in SANDBOX_LOCAL_READ_ONLY", err)

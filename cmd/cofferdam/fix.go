@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -17,14 +19,17 @@ import (
 func fixCommand() *cobra.Command {
 	var req remediation.Request
 	var file, org, agentMode string
-	var asJSON bool
+	var asJSON, useOSV bool
+	var found findings.Report
 	cmd := &cobra.Command{
 		Use:   "fix REPO",
 		Short: "Open a pull request with a proved fix for each vulnerable package",
 		Long: `Open a pull request with a proved fix for each vulnerable package.
 
 REPO is owner/name, or else a path or a git URL, which gets only the branches.
-With no --findings, the open Dependabot alerts of owner/name are the findings.
+--findings takes rows, or the report of a scanner. Without it, the findings of
+owner/name are its open Dependabot alerts. Those of any other REPO come from
+its lockfiles, whose packages are sent to OSV unless you give --osv-db.
 REPO is left out with --org, and may be if every finding names its repo.
 
 No work tree is touched. The repository's code runs only in a sandbox, and only
@@ -33,7 +38,8 @@ under REMEDIATION_CHECK_COMMAND or a coding agent.
 An agent costs money and sends source to its provider, so it is used only when
 --agent or a SANDBOX_AGENT_* setting asks. A dry run calls it too, and keeps its
 patch for the real run.`,
-		Example: `  cofferdam fix . --findings findings.json --dry-run
+		Example: `  cofferdam fix . --dry-run
+  trivy fs -f json . | cofferdam fix . --findings - --min-severity high --group
   REMEDIATION_GITHUB_TOKEN=… cofferdam fix acme/api --watch
   REMEDIATION_GITHUB_TOKEN=… cofferdam fix --org acme
   ANTHROPIC_API_KEY=… REMEDIATION_CHECK_COMMAND='go test ./...' cofferdam fix . --findings findings.json --agent`,
@@ -49,15 +55,21 @@ patch for the real run.`,
 			case req.Repo+file+org == "":
 				return errors.New("say what to fix: a REPO, --findings FILE or --org NAME")
 			case file != "":
-				if req.Findings, err = readFindings(cmd, file); err != nil {
+				if found, err = readFindings(cmd, file); err != nil {
 					return err
 				}
 			}
 			app, err := configure(cmd)
 			if err == nil {
-				err = addAgent(app, agentMode)
+				err = app.Agent(settingsOf(cmd))
 			}
 			if err != nil {
+				return err
+			}
+			if _, err := os.Stat(req.Repo); file+org == "" && (err == nil || strings.Contains(req.Repo, "://") && !strings.HasPrefix(req.Repo, "ssh:")) {
+				useOSV = true
+			}
+			if err := app.Advisories(cmd.Context(), settingsOf(cmd), useOSV); err != nil {
 				return err
 			}
 			fixer, err := app.Fixer()
@@ -65,10 +77,15 @@ patch for the real run.`,
 				return err
 			}
 			var unread error
-			if file == "" {
-				req.Findings, unread = alerts(cmd.Context(), app, fixer, req.Repo, org)
+			if file+org == "" && (useOSV || cmd.Flags().Changed("osv-db")) {
+				found, unread = fixer.Scan(cmd.Context(), req.Repo, req.Base)
+			} else if file == "" {
+				found.Findings, unread = alerts(cmd.Context(), app, fixer, req.Repo, org)
 			}
-			if errors.Is(unread, remediation.ErrNoAlerts) || errors.Is(unread, settings.ErrNoCredentials) {
+			req.Findings = found.Findings
+			if tellLeftOut(cmd, found.LeftOut); errors.Is(unread, remediation.ErrBadRepo) {
+				return unread
+			} else if errors.Is(unread, remediation.ErrNoAlerts) || errors.Is(unread, settings.ErrNoCredentials) {
 				return errors.Join(unread, errors.New("say what to fix with --findings FILE, or --findings - for standard input"))
 			} else if unread != nil && len(req.Findings) == 0 {
 				return failure(cmd, unread)
@@ -81,8 +98,9 @@ patch for the real run.`,
 			if asJSON {
 				err = showJSON(cmd, struct {
 					Results []remediation.Result `json:"results"`
+					LeftOut []findings.LeftOut   `json:"left_out,omitempty"`
 					DryRun  bool                 `json:"dry_run,omitempty"`
-				}{results, req.DryRun})
+				}{results, found.LeftOut, req.DryRun})
 			} else {
 				err = show(cmd, report(results, req.DryRun))
 			}
@@ -93,7 +111,12 @@ patch for the real run.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&file, "findings", "", "a JSON `FILE` of findings, or - for standard input")
+	flags.StringVar(&file, "findings", "", "a `FILE` of findings, or - for standard input")
+	flags.BoolVar(&useOSV, "osv", false, "ask OSV's service: for the findings if none are given, and for versions to pass over")
+	flags.String("osv-db", "", "as --osv, but offline, from the directory or zip at `PATH`")
+	flags.String("policy", "", "a YAML `FILE` that says what not to fix, or not yet")
+	flags.String("min-severity", "", "leave out the findings below `SEVERITY`: low, medium, high or critical")
+	flags.BoolVar(&req.Bundle, "group", false, "make one pull request of all the fixes of a repository")
 	flags.StringVar(&org, "org", "", "fix the Dependabot alerts of every repository of the organisation `NAME`")
 	flags.StringVar(&req.Base, "base", "", "the `BRANCH` to fix, if not the default branch")
 	flags.BoolVar(&req.Watch, "watch", false, "follow the CI of each pull request to its end, and have an agent, if any, repair it")

@@ -42,7 +42,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			home := filepath.Join(env.WorkDir, "home")
 			testkit.Write(t, home, testkit.Files{"ca.pem": string(registry.CA), ".npmrc": "registry=" + registry.URL + "\ncafile=" + home + "/ca.pem\n"})
-			env.Vars = append(env.Vars, "HOME="+home, "PIP_INDEX_URL="+index.URL, "GOPROXY="+proxy.URL, "GOSUMDB=off", "GOTOOLCHAIN=local", "TEST_TELEMETRY_DIR=/dev/null")
+			env.Vars = append(env.Vars, "HOME="+home, "PIP_INDEX_URL="+index.URL, "REMEDIATION_OSV_URL="+index.URL, "GOPROXY="+proxy.URL, "GOSUMDB=off", "GOTOOLCHAIN=local", "TEST_TELEMETRY_DIR=/dev/null")
 			app.Git("clone", "-q", ".", filepath.Join(env.WorkDir, "app"))
 			hub := githubtest.New(t)
 			hosted := hub.AddRepo("acme/app", app.Dir)

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -36,7 +37,7 @@ sandbox. No model is called, and OWNER/NAME may then be left out.`,
 			app.GitHub.Forge.Fork = app.GitHub.Forge.Fork || fork
 			fixer, err := app.Fixer()
 			if err == nil && proxy {
-				if err = addAgent(app, "auto"); err == nil {
+				if err = app.Agent(withAgent); err == nil {
 					app.Options.Logger.InfoContext(cmd.Context(), "starting the key proxy, and calling it from a work sandbox")
 					err = app.Options.Agent.ProbeProxy(cmd.Context(), app.Driver)
 				}
@@ -55,4 +56,12 @@ sandbox. No model is called, and OWNER/NAME may then be left out.`,
 	cmd.Flags().BoolVar(&fork, "fork", false, "push to a fork, as REMEDIATION_USE_FORK does")
 	cmd.Flags().BoolVar(&proxy, "proxy", false, "probe the path from an agent to its key proxy")
 	return cmd
+}
+
+// withAgent reads the environment as if it asked for an agent.
+func withAgent(name string) string {
+	if name == settings.AgentMode {
+		return "auto"
+	}
+	return os.Getenv(name)
 }

@@ -32,7 +32,7 @@ func main() {
 }
 
 func fix(ctx context.Context, repo string, report io.Reader, out io.Writer) error {
-	rows, err := findings.Read(report)
+	found, err := findings.Read(report)
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,7 @@ func fix(ctx context.Context, repo string, report io.Reader, out io.Writer) erro
 	if err != nil {
 		return err
 	}
-	results, err := fixer.Fix(ctx, remediation.Request{Repo: repo, Findings: rows})
+	results, err := fixer.Fix(ctx, remediation.Request{Repo: repo, Findings: found.Findings})
 	for _, r := range results {
 		_, _ = fmt.Fprintln(out, r.Status, r.Package, r.VersionsBefore, "->", r.VersionsAfter, r.Branch+r.Error)
 	}

@@ -2,6 +2,7 @@
 package registry
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/cofferdam/cofferdam/internal/capped"
 	"github.com/cofferdam/cofferdam/internal/trust"
+	"github.com/cofferdam/cofferdam/sandbox"
 )
 
 const (
@@ -34,9 +36,10 @@ var ErrUnavailable = errors.New("cannot read")
 
 // Client makes GET requests, and shares their replies for a short while.
 type Client struct {
-	http    *http.Client
-	accept  string
-	replies sync.Map // URL to *reply
+	http        *http.Client
+	accept      string
+	credentials []sandbox.Credential
+	replies     sync.Map // URL to *reply
 }
 
 type reply struct {
@@ -50,6 +53,30 @@ type reply struct {
 // PEM bundles besides the system's authorities.
 func New(accept string, ca ...[]byte) *Client {
 	return &Client{accept: accept, http: &http.Client{Transport: trust.Transport(ca...)}}
+}
+
+// As has c log in to registries, and returns it.
+func (c *Client) As(credentials []sandbox.Credential) *Client {
+	c.credentials = credentials
+	c.http.CheckRedirect = func(next *http.Request, via []*http.Request) error {
+		if c.authorize(next); len(via) >= 10 {
+			return errors.New("too many redirects")
+		}
+		return nil
+	}
+	return c
+}
+
+func (c *Client) authorize(request *http.Request) {
+	request.Header.Del("Authorization")
+	if secret := sandbox.CredentialFor(c.credentials, request.URL); !secret.IsZero() {
+		request.Header.Set("Authorization", secret.Reveal())
+	}
+}
+
+// Post sends JSON that only asks, and so may be repeated.
+func (c *Client) Post(ctx context.Context, address string, question []byte) ([]byte, error) {
+	return c.retry(ctx, address, question)
 }
 
 // Get returns the body at address. The caller must not change it.
@@ -68,16 +95,16 @@ func (c *Client) Get(ctx context.Context, address string) ([]byte, error) {
 	if r.done {
 		return r.body, r.err
 	}
-	body, err := c.retry(ctx, address)
+	body, err := c.retry(ctx, address, nil)
 	if (err == nil || errors.Is(err, ErrNotFound)) && len(body) <= maxRemembered {
 		r.done, r.body, r.err = true, body, err
 	}
 	return body, err
 }
 
-func (c *Client) retry(ctx context.Context, address string) ([]byte, error) {
+func (c *Client) retry(ctx context.Context, address string, question []byte) ([]byte, error) {
 	for attempt := 1; ; attempt++ {
-		body, passing, err := c.fetch(ctx, address)
+		body, passing, err := c.fetch(ctx, address, question)
 		if err == nil {
 			return body, nil
 		}
@@ -95,10 +122,14 @@ func (c *Client) retry(ctx context.Context, address string) ([]byte, error) {
 }
 
 // fetch also says whether a failure may pass.
-func (c *Client) fetch(ctx context.Context, address string) (body []byte, passing bool, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+func (c *Client) fetch(ctx context.Context, address string, question []byte) (body []byte, passing bool, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, bytes.NewReader(question))
 	if err != nil {
 		return nil, false, err
+	}
+	if c.authorize(request); question != nil {
+		request.Method = http.MethodPost
+		request.Header.Set("Content-Type", "application/json")
 	}
 	request.Header.Set("Accept", c.accept)
 	response, err := c.http.Do(request)
@@ -114,7 +145,7 @@ func (c *Client) fetch(ctx context.Context, address string) (body []byte, passin
 	case http.StatusNotFound, http.StatusGone:
 		return nil, false, ErrNotFound
 	case http.StatusUnauthorized:
-		return nil, false, errors.New("the registry wants credentials, and none are sent to registries")
+		return nil, false, errors.New("the registry wants credentials, and none that it takes are in its URL, ~/.npmrc or ~/.netrc")
 	default:
 		return nil, status >= 500 || status == http.StatusTooManyRequests, fmt.Errorf("status %d %s", status, http.StatusText(status))
 	}

@@ -13,22 +13,19 @@ import (
 	"github.com/cofferdam/cofferdam/githubchecks/githubapi"
 	"github.com/cofferdam/cofferdam/internal/settings/env"
 	"github.com/cofferdam/cofferdam/remediation"
-	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/github"
-	"github.com/cofferdam/cofferdam/remediation/golang"
-	"github.com/cofferdam/cofferdam/remediation/npm"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
 
 // loadRemediation loads the fixer's options, all but the forge and the agent.
 func loadRemediation(getenv func(string) string) (*remediation.Options, error) {
 	e := env.New(getenv)
-	ca := e.Authorities()
 	opts := &remediation.Options{
 		AllowRepos:     e.List("REMEDIATION_ALLOW_REPOS"),
 		MaxOpen:        e.Count("REMEDIATION_MAX_OPEN_PRS"),
 		NameAdvisories: e.Flag("REMEDIATION_PR_ADVISORIES"),
-		Ecosystems:     []ecosystem.Driver{golang.New(&golang.Options{CA: ca}), npm.New(&npm.Options{CA: ca})},
+		Ecosystems:     loadEcosystems(e),
+		Policy:         loadPolicy(e),
 		AllowHosts:     e.List("SANDBOX_ALLOW_HOSTS"),
 		Gate: remediation.Gate{
 			MaxFiles: e.Count("REMEDIATION_MAX_PATCH_FILES"),

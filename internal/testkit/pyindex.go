@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 )
 
@@ -19,17 +20,29 @@ import (
 type PyIndex struct {
 	URL, StorageURL string
 
-	t   testing.TB
-	dir string
+	t     testing.TB
+	dir   string
+	login atomic.Pointer[[2]string]
 }
 
 // NewPyIndex starts an index with no packages.
 func NewPyIndex(t testing.TB) *PyIndex {
-	dir := t.TempDir()
-	front, storage := httptest.NewServer(http.FileServer(http.Dir(dir+"/front"))), httptest.NewServer(http.FileServer(http.Dir(dir+"/storage")))
+	x := &PyIndex{t: t, dir: t.TempDir()}
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if user, password, _ := r.BasicAuth(); x.login.Load() != nil && *x.login.Load() != [2]string{user, password} {
+			w.WriteHeader(http.StatusUnauthorized)
+		} else {
+			http.FileServer(http.Dir(x.dir+"/front")).ServeHTTP(w, r)
+		}
+	}))
+	storage := httptest.NewServer(http.FileServer(http.Dir(x.dir + "/storage")))
 	t.Cleanup(func() { front.Close(); storage.Close() })
-	return &PyIndex{front.URL + "/simple", storage.URL, t, dir}
+	x.URL, x.StorageURL = front.URL+"/simple", storage.URL
+	return x
 }
+
+// Demand has its pages refuse anyone else.
+func (x *PyIndex) Demand(user, password string) { x.login.Store(&[2]string{user, password}) }
 
 // Publish builds and lists a wheel, and returns its line for a lock. Files named
 // INFO/… go in its metadata.
@@ -51,9 +64,9 @@ func (x *PyIndex) Publish(name, version string, files Files, requires ...string)
 		_, _ = io.WriteString(f, content)
 	}
 	Must(x.t, w.Close())
-	file, sum, page := name+"-"+version+"-py3-none-any.whl", sha256.Sum256(wheel.Bytes()), "front/simple/"+name+"/index.html"
+	file, sum, page := name+"-"+version+"-py3-none-any.whl", sha256.Sum256(wheel.Bytes()), "front/simple/"+strings.ReplaceAll(name, "_", "-")+"/index.html"
 	listed, _ := os.ReadFile(filepath.Join(x.dir, page))
-	Write(x.t, x.dir, Files{"storage/" + file: wheel.String(), page: fmt.Sprintf("%s<a href=\"%s/%s#sha256=%x\">%[3]s</a>\n", listed, x.StorageURL, file, sum)})
+	Write(x.t, x.dir, Files{"storage/" + file: wheel.String(), page: fmt.Sprintf("%s<a href=\"%s/%s#sha256=%x\" data-upload-time=\"2024-03-01T00:00:00Z\">%[3]s</a>\n", listed, x.StorageURL, file, sum)})
 	return fmt.Sprintf("%s==%s --hash=sha256:%x\n", name, version, sum)
 }
 

@@ -157,11 +157,11 @@ func TestSlowAnEcosystemWithNoDriver(t *testing.T) {
 }
 
 func TestALockfileWithNoReaderIsNeverFixed(t *testing.T) {
-	w := newWorld(t, files{"package.json": `{"dependencies": {"leaf": "^1.0.0"}}`, "yarn.lock": "leaf@^1.0.0:\n  version \"1.0.0\"\n"}).with("echo 'hidden@^1.0.0: version 1.0.1' >yarn.lock")
+	w := newWorld(t, files{"package.json": `{"dependencies": {"leaf": "^1.0.0"}}`, "bun.lock": "leaf@^1.0.0:\n  version \"1.0.0\"\n"}).with("echo 'hidden@^1.0.0: version 1.0.1' >bun.lock")
 	registry := testkit.NewNPMRegistry(t)
 	w.opts.Ecosystems = append(w.opts.Ecosystems, npm.New(&npm.Options{Registry: registry.URL, CA: registry.CA}))
-	w.opts.CheckCommand = "echo 1.1.0 >>yarn.lock"
-	testkit.Contains(t, w.fix(remediation.Failed).Error, "changes yarn.lock, which there is no reader for")
+	w.opts.CheckCommand = "echo 1.1.0 >>bun.lock"
+	testkit.Contains(t, w.fix(remediation.Failed).Error, "changes bun.lock, which there is no reader for")
 	w.req.Findings = fixtest.Rows("npm", "leaf", "< 1.0.1")
 	w.fix(remediation.Unverified)
 }

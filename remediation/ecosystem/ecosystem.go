@@ -1,12 +1,13 @@
 // Package ecosystem is the contract between the fixer and a package manager.
 //
-// Implement [Driver] to add one. A driver reads and plans in the worker, runs
+// Implement [Driver] to add one, and test it with package ecosystemtest. A driver reads and plans in the worker, runs
 // its package manager in a work sandbox, and checks the outcome in the worker
 // again, trusting nothing that the sandbox said.
 package ecosystem
 
 import (
 	"context"
+	"time"
 
 	"github.com/cofferdam/cofferdam/remediation/tree"
 	"github.com/cofferdam/cofferdam/sandbox"
@@ -21,6 +22,11 @@ type Driver interface {
 	Toolchain(ctx context.Context) (Toolchain, error)
 	// Role says what the file at path is to this ecosystem.
 	Role(path string) Role
+	// List returns every package that the project's own lockfiles hold; see [IsOwn].
+	// If some cannot be read, it returns those of the others, and an error.
+	List(ctx context.Context, files tree.Tree) ([]Package, error)
+	// Released returns when a version was published, or the zero time if the registry does not say.
+	Released(ctx context.Context, pkg, version string) (time.Time, error)
 	// Installed lists every copy of the vulnerable package, affected or not.
 	Installed(ctx context.Context, files tree.Tree, v Vulnerability) ([]Copy, error)
 	// Plan chooses the least change that moves the affected copies.
@@ -35,6 +41,8 @@ type Driver interface {
 type Toolchain struct {
 	// Tools are its programs.
 	Tools []string
+	// OptionalTools are as in [sandbox.Spec].
+	OptionalTools []string
 	// Env, and the files in Home by name, point it at the operator's registries.
 	Env, Home map[string]string
 	// Network allows those registries.
@@ -55,6 +63,13 @@ const (
 	// Vendored files are copies of packages.
 	Vendored
 )
+
+// Package is a release that a lockfile holds.
+type Package struct {
+	Ecosystem, File, Name string
+	// Version is empty if it is not pinned. So is Name, for a file that there is no reader for.
+	Version string
+}
 
 // Copy is one installed copy of a package.
 type Copy struct {
@@ -147,6 +162,8 @@ type Evidence struct {
 	Successors []Copy
 	// Unread are changed lockfiles that the driver has no reader for.
 	Unread []string
+	// Unconfirmed says why changed entries could not be compared with the registry. The fix is then unverified.
+	Unconfirmed string
 	// Notes list what else moved with the package.
 	Notes []string
 }

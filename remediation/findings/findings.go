@@ -26,8 +26,8 @@ type Finding struct {
 	Ecosystem string `json:"ecosystem"`
 	// Package is the package's name, or for Go the module's path.
 	Package string `json:"package"`
-	// ManifestPath is where the scanner saw the package. Other manifests are
-	// searched and fixed too.
+	// ManifestPath is where the scanner saw the package, and may begin with the
+	// directory that it scanned. Other manifests are searched and fixed too.
 	ManifestPath string `json:"manifest_path"`
 	// VulnerableVersionRange is comparisons, such as ">= 1.0.0, < 1.2.6", with
 	// "||" between alternatives. Empty means everything below PatchedVersion.
@@ -37,7 +37,9 @@ type Finding struct {
 	// GHSAID and CVEID identify the advisory.
 	GHSAID string `json:"ghsa_id"`
 	CVEID  string `json:"cve_id"`
-	// Severity is "critical", "high", "medium" or "low".
+	// OtherIDs are more of its IDs, between spaces.
+	OtherIDs string `json:"other_ids,omitempty"`
+	// Severity is "critical", "high", "medium" or "low", or empty if it is not known.
 	Severity string `json:"severity"`
 	// DefaultBranch is the branch to fix. Empty means the repository's HEAD.
 	DefaultBranch string `json:"default_branch,omitempty"`
@@ -46,8 +48,52 @@ type Finding struct {
 var (
 	ecosystemName = regexp.MustCompile(`^[a-z][a-z0-9._ -]{0,39}$`)
 	packageName   = regexp.MustCompile(`^[A-Za-z0-9@_][A-Za-z0-9@._/:+~\[\]-]{0,299}$`)
-	aliases       = map[string]string{"golang": "go", "gomod": "go", "pypi": "pip"}
+	notInPyPIName = regexp.MustCompile(`[-_.]+`)
+	ecosystems    = synonyms(map[string]string{
+		"go": "golang gomod go-module gobinary", "npm": "yarn pnpm bun node-pkg", "pip": "pypi python python-pkg poetry pipenv uv", "rust": "cargo crates.io rust-crate rustbinary",
+		"rubygems": "gem bundler gemspec", "composer": "packagist php-composer composer-vendor", "maven": "pom gradle sbt jar java-archive",
+		"nuget": "dotnet dotnet-core packages-props", "erlang": "hex", "pub": "dart-pub", "swift": "swifturl",
+	})
+	severities = synonyms(map[string]string{"medium": "moderate", "low": "negligible info", "": "unknown none"})
 )
+
+func synonyms(words map[string]string) func(string) string {
+	meanings := map[string]string{}
+	for meaning, others := range words {
+		for other := range strings.FieldsSeq(others) {
+			meanings[other] = meaning
+		}
+	}
+	return func(word string) string {
+		if meaning, ok := meanings[strings.ToLower(word)]; ok {
+			return meaning
+		}
+		return strings.ToLower(word)
+	}
+}
+
+// Spell returns an ecosystem's name and a package's as findings have them.
+func Spell(ecosystem, pkg string) (string, string) {
+	switch ecosystem = ecosystems(ecosystem); ecosystem {
+	case "pip":
+		pkg, _, _ = strings.Cut(pkg, "[")
+		pkg = notInPyPIName.ReplaceAllString(strings.ToLower(pkg), "-")
+	case "composer":
+		pkg = strings.ToLower(pkg)
+	}
+	return ecosystem, pkg
+}
+
+// IDs returns all that the advisory is known by.
+func (f Finding) IDs() []string { return strings.Fields(f.GHSAID + " " + f.CVEID + " " + f.OtherIDs) }
+
+// Advisory returns the first of [Finding.IDs], or "".
+func (f Finding) Advisory() string { return cmp.Or(f.IDs()...) }
+
+// Weight orders severities: 4 for critical, down to 0 for one that is not known.
+func Weight(severity string) int {
+	return slices.Index([]string{"low", "medium", "high", "critical"}, severities(severity)) + 1
+}
 
 // Clean returns f in its one spelling, or says everything that is wrong with it.
 func (f Finding) Clean() (Finding, error) {
@@ -59,12 +105,12 @@ func (f Finding) Clean() (Finding, error) {
 	}
 	for _, field := range []*string{
 		&f.Repo, &f.Ecosystem, &f.Package, &f.ManifestPath, &f.VulnerableVersionRange,
-		&f.PatchedVersion, &f.GHSAID, &f.CVEID, &f.Severity, &f.DefaultBranch,
+		&f.PatchedVersion, &f.GHSAID, &f.CVEID, &f.OtherIDs, &f.Severity, &f.DefaultBranch,
 	} {
 		*field = strings.Join(strings.FieldsFunc(*field, unicode.IsSpace), " ")
 	}
-	f.Ecosystem, f.Severity = strings.ToLower(f.Ecosystem), strings.ToLower(f.Severity)
-	f.Ecosystem = cmp.Or(aliases[f.Ecosystem], f.Ecosystem)
+	f.Ecosystem, f.Package = Spell(f.Ecosystem, f.Package)
+	f.Severity = severities(f.Severity)
 	if f.ManifestPath != "" {
 		f.ManifestPath = strings.TrimPrefix(path.Clean(strings.ReplaceAll(f.ManifestPath, `\`, "/")), "/")
 	}
@@ -81,7 +127,7 @@ func (f Finding) Clean() (Finding, error) {
 	check(f.VulnerableVersionRange != "" || f.PatchedVersion != "", "vulnerable_version_range and patched_version are both missing")
 	if f.VulnerableVersionRange != "" {
 		r, err := versions.ParseRange(f.VulnerableVersionRange)
-		if f.Ecosystem == "go" || f.Ecosystem == "npm" {
+		if f.Ecosystem == "go" || f.Ecosystem == "npm" || f.Ecosystem == "pip" {
 			err = cmp.Or(err, versions.For(f.Ecosystem).Check(r))
 		}
 		check(err == nil, "vulnerable_version_range %.80q: %v", f.VulnerableVersionRange, err)
@@ -100,11 +146,10 @@ type Group struct {
 	Findings  []Finding `json:"findings"`
 }
 
-// Weight is the highest severity among the findings: 4 for critical, down to 0 for none.
+// Weight is the highest [Weight] among the findings.
 func (g Group) Weight() (highest int) {
-	weights := map[string]int{"low": 1, "medium": 2, "moderate": 2, "high": 3, "critical": 4}
 	for _, row := range g.Findings {
-		highest = max(highest, weights[row.Severity])
+		highest = max(highest, Weight(row.Severity))
 	}
 	return highest
 }

@@ -30,7 +30,7 @@ func TestReadTakesFilesAsTheyAreSaved(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			rows, err := findings.Read(strings.NewReader(text))
 			testkit.Must(t, err)
-			testkit.Equal(t, rows, []findings.Finding{leaf})
+			testkit.Equal(t, rows.Findings, []findings.Finding{leaf})
 		})
 	}
 }
@@ -61,7 +61,7 @@ func TestBadRowIsReportedWithPositionAndReason(t *testing.T) {
 	} {
 		rows, err := findings.Read(strings.NewReader("[\n" + row + ",\n\n" + bad + ",\n" + row + "]"))
 		testkit.ErrorSays(t, err, "row 2 (line 4): "+reason)
-		testkit.Equal(t, rows, []findings.Finding{leaf, leaf})
+		testkit.Equal(t, rows.Findings, []findings.Finding{leaf, leaf})
 	}
 }
 
@@ -73,11 +73,11 @@ func TestBadFile(t *testing.T) {
 	for want, r := range map[string]io.Reader{
 		"it is empty":              strings.NewReader(" \n"),
 		"line 3 is not valid JSON": strings.NewReader("[\n" + row + ",\n]"),
-		"line 2 is not valid JSON": strings.NewReader("[" + row + "]\n[]"),
-		"row 2 is not valid JSON":  strings.NewReader(row + "\n{"),
+		"line 2 is not valid JSON": strings.NewReader("[" + row + "]\n]"),
+		"line 4 is not valid JSON": strings.NewReader(row + "\n\n\n{"),
 		"exceeded max depth":       strings.NewReader(strings.Repeat("[", 100_000)),
-		"and 50 more bad rows":     strings.NewReader(strings.Repeat("1\n", 100)),
-		"limit of 128 MiB":         endless{},
+		"and 50 more bad rows":     strings.NewReader(strings.Repeat("{}\n", 100)),
+		"limit of 512 MiB":         endless{},
 	} {
 		_, err := findings.Read(r)
 		testkit.ErrorSays(t, err, want)
@@ -90,7 +90,7 @@ func ExampleGroups() {
 		{"repo": "acme/api", "ecosystem": "golang", "package": "example.test/leaf", "patched_version": "0.3.8"},
 		{"repo": "Acme/API", "ecosystem": "npm", "package": "leaf", "patched_version": "2.0.4"}
 	]`))
-	groups, _ := findings.Groups(rows)
+	groups, _ := findings.Groups(rows.Findings)
 	for _, group := range groups {
 		fmt.Println(group.Repo, group.Ecosystem, group.Package, len(group.Findings))
 	}

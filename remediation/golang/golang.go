@@ -8,22 +8,27 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/mod/module"
+	"golang.org/x/mod/semver"
 
 	"github.com/cofferdam/cofferdam/internal/registry"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/tree"
+	"github.com/cofferdam/cofferdam/sandbox"
 )
 
 // Options say where modules come from. If Proxy is empty, all but CA are taken
 // from the operator's go env on first use.
 type Options struct {
-	// Proxy is GOPROXY. Only its http and https entries are used, without credentials.
+	// Proxy is GOPROXY. Only its http and https entries are used.
 	Proxy string `json:"GOPROXY"`
 	// SumDB is GOSUMDB. Empty means "off": checksums are then computed from the proxy's files.
 	SumDB string `json:"GOSUMDB"`
@@ -32,6 +37,8 @@ type Options struct {
 	NoSumDB string `json:"GONOSUMDB"`
 	// Toolchain is GOTOOLCHAIN. Empty means "local".
 	Toolchain string `json:"GOTOOLCHAIN"`
+	// Credentials are for the proxies, besides those in their URLs. The operator's are in ~/.netrc.
+	Credentials []sandbox.Credential `json:"-"`
 	// CA holds PEM certificates to trust besides the system's.
 	CA []byte `json:"-"`
 }
@@ -52,6 +59,9 @@ func (d *Driver) connect(ctx context.Context) (*proxy, error) {
 			out, err := registry.Ask(ctx, "go", "env", "-json", "GOPROXY", "GOSUMDB", "GONOPROXY", "GONOSUMDB", "GOTOOLCHAIN")
 			if err = cmp.Or(err, json.Unmarshal(out, &opts)); err != nil {
 				return nil, err
+			}
+			for _, entry := range proxyEntry.FindAllStringSubmatch(opts.Proxy, -1) {
+				opts.Credentials = slices.Concat(opts.Credentials, registry.InNetrc(withScheme(entry[1])))
 			}
 		}
 		return newProxy(opts)
@@ -89,6 +99,44 @@ func (d *Driver) Installed(ctx context.Context, files tree.Tree, v ecosystem.Vul
 		copies = append(copies, u.Copy)
 	}
 	return copies, err
+}
+
+// List implements [ecosystem.Driver]. Before Go 1.17 a go.mod need not list all its modules, so those with code in go.sum are added.
+func (d *Driver) List(_ context.Context, files tree.Tree) (packages []ecosystem.Package, faults error) {
+	for _, name := range files.Paths(func(name string) bool {
+		return path.Base(name) == "go.mod" && files[name].IsRegular() && ecosystem.IsOwn(name)
+	}) {
+		m, err := parseManifest(files, name)
+		if faults = errors.Join(faults, err); err != nil {
+			continue
+		}
+		held := maps.Clone(m.requires)
+		for mod := range parseSums(files[sumsOf(name)].Data).subjects() {
+			if !m.listsEverything() && m.requires[mod.Path] == "" && !strings.HasSuffix(mod.Version, "/go.mod") && semver.Compare(mod.Version, held[mod.Path]) > 0 {
+				held[mod.Path] = mod.Version
+			}
+		}
+		for _, required := range slices.Sorted(maps.Keys(held)) {
+			if mod := m.source(module.Version{Path: required, Version: held[required]}); mod.Version != "" {
+				packages = append(packages, ecosystem.Package{Ecosystem: d.Name(), File: name, Name: mod.Path, Version: mod.Version})
+			}
+		}
+	}
+	return packages, faults
+}
+
+// Released implements [ecosystem.Driver]. A proxy knows only the date of the commit, which its author chooses.
+func (d *Driver) Released(ctx context.Context, pkg, version string) (time.Time, error) {
+	var info struct{ Time time.Time }
+	p, err := d.connect(ctx)
+	if err != nil {
+		return info.Time, err
+	}
+	data, err := p.file(ctx, module.Version{Path: pkg, Version: version}, ".info")
+	if err == nil {
+		err = json.Unmarshal(data, &info)
+	}
+	return info.Time, err
 }
 
 // use is a copy, and how it gets into the build.

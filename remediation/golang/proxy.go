@@ -47,9 +47,10 @@ func newProxy(opts Options) (*proxy, error) {
 		}
 		if url, err := registry.CleanURL(withScheme(entry[1])); err == nil {
 			p.mirrors = append(p.mirrors, mirror{url, cmp.Or(entry[2], ",")})
+			p.opts.Credentials = slices.Concat(registry.InURL(withScheme(entry[1])), p.opts.Credentials)
 		}
 	}
-	if len(p.mirrors) == 0 {
+	if p.client.As(p.opts.Credentials); len(p.mirrors) == 0 {
 		return nil, errors.New("GOPROXY names no http or https proxy, and modules are read only through one")
 	}
 	if fields := strings.Fields(opts.SumDB); len(fields) > 0 && fields[0] != "off" {
@@ -77,7 +78,7 @@ func withScheme(address string) string {
 }
 
 func (p *proxy) network() sandbox.Network {
-	network := sandbox.Network{CA: p.opts.CA}
+	network := sandbox.Network{CA: p.opts.CA, Credentials: p.opts.Credentials}
 	for _, m := range p.mirrors {
 		// A proxy may redirect only its largest archives, which this is one of.
 		network.Samples = append(network.Samples, m.url+"/golang.org/toolchain/@v/v0.0.1-go1.21.0.linux-amd64.zip")

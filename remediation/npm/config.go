@@ -3,6 +3,7 @@ package npm
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"maps"
 	"os"
@@ -12,7 +13,11 @@ import (
 	"strings"
 
 	"github.com/cofferdam/cofferdam/internal/registry"
+	"github.com/cofferdam/cofferdam/sandbox"
 )
+
+// oldestNPM is the first to have overrides.
+const oldestNPM = "8.3.0"
 
 var scopeRegistry = regexp.MustCompile(`^(@[\w.~-]+):registry$`)
 
@@ -24,6 +29,7 @@ func (d *Driver) connect(ctx context.Context) (*index, error) {
 			if opts, err = operatorOptions(ctx, opts.CA); err != nil {
 				return nil, err
 			}
+			opts.Credentials = slices.Concat(d.opts.Credentials, opts.Credentials)
 		}
 		return newIndex(opts)
 	})
@@ -36,7 +42,7 @@ func operatorOptions(ctx context.Context, ca []byte) (Options, error) {
 	}
 	config := membersOf(string(out))
 	agent, _, _ := strings.Cut(strings.TrimPrefix(config.get("user-agent").Str, "npm/"), " ")
-	if version := cmp.Or(config.get("npm-version").Str, agent); order.Valid(version) && order.Compare(version, "8.3.0") < 0 {
+	if version := cmp.Or(config.get("npm-version").Str, agent); order.Valid(version) && order.Compare(version, oldestNPM) < 0 {
 		return Options{}, fmt.Errorf("npm %s is too old; install 8.3 or later, which can still write the older lockfiles", version)
 	}
 	opts := Options{Registry: config.get("registry").Str, Scopes: map[string]string{}, CA: ca}
@@ -44,6 +50,10 @@ func operatorOptions(ctx context.Context, ca []byte) (Options, error) {
 		if match := scopeRegistry.FindStringSubmatch(m.key); match != nil {
 			opts.Scopes[match[1]] = m.Str
 		}
+	}
+	for _, key := range []string{"userconfig", "globalconfig"} {
+		text, _ := os.ReadFile(config.get(key).Str)
+		opts.Credentials = append(opts.Credentials, credentialsIn(string(text), append(slices.Collect(maps.Values(opts.Scopes)), opts.Registry))...)
 	}
 	if name := config.get("cafile").Str; name != "" {
 		bundle, err := os.ReadFile(name)
@@ -55,9 +65,38 @@ func operatorOptions(ctx context.Context, ca []byte) (Options, error) {
 	return opts, nil
 }
 
+var authLine = regexp.MustCompile(`(?m)^[ \t]*(//\S+?)/?:(_authToken|_auth|username|_password)[ \t]*=[ \t]*["']?([^\s"']*)`)
+
+// credentialsIn reads from the operator's .npmrc what npm will not list: how it logs in to the registries.
+func credentialsIn(npmrc string, registries []string) (found []sandbox.Credential) {
+	places := map[string]map[string]string{}
+	for _, match := range authLine.FindAllStringSubmatch(npmrc, -1) {
+		if places[match[1]] == nil {
+			places[match[1]] = map[string]string{}
+		}
+		places[match[1]][match[2]] = variable.ReplaceAllStringFunc(match[3], func(name string) string { return os.Getenv(strings.Trim(name, "${?}")) })
+	}
+	for _, address := range registries {
+		address, _ = registry.CleanURL(address)
+		for _, place := range slices.Backward(slices.Sorted(maps.Keys(places))) {
+			password, _ := base64.StdEncoding.DecodeString(places[place]["_password"])
+			switch _, rest, _ := strings.Cut(address, ":"); {
+			case !strings.HasPrefix(rest+"/", place+"/"):
+			case places[place]["_authToken"] != "":
+				found = append(found, sandbox.Credential{URL: address, Authorization: sandbox.NewSecret("Bearer " + places[place]["_authToken"])})
+			case places[place]["_auth"] != "":
+				found = append(found, sandbox.Credential{URL: address, Authorization: sandbox.NewSecret("Basic " + places[place]["_auth"])})
+			case len(password) > 0:
+				found = append(found, registry.Basic(address, places[place]["username"], string(password)))
+			}
+		}
+	}
+	return found
+}
+
 var npmrcLine = regexp.MustCompile(`(?m)^\x{FEFF}?[ \t]*([^\s=;#]+)[ \t]*(=?)[ \t]*["']?([^\s;#"']*)`)
 
-// readNpmrc reads a project's .npmrc. npm itself never sees the file: it can name programs to run.
+// readNpmrc reads a project's .npmrc, and the registries in its .yarnrc.yml. npm itself never sees the file: it can name programs to run.
 func readNpmrc(read reader, dir string) map[string]string {
 	text, _ := read(path.Join(dir, ".npmrc"))
 	settings := map[string]string{}
@@ -65,6 +104,13 @@ func readNpmrc(read reader, dir string) map[string]string {
 		if settings[match[1]] = match[3]; match[2] == "" {
 			settings[match[1]] = "true"
 		}
+	}
+	config := readYarnrc(read, dir)
+	for scope, own := range config.Scopes {
+		settings["@"+scope+":registry"] = own.Registry
+	}
+	if config.Registry != "" {
+		settings["registry"] = config.Registry
 	}
 	return settings
 }
@@ -93,6 +139,11 @@ func (x *index) flags(npmrc map[string]string) []string {
 		flags = append(flags, "--"+key+"="+settings[key])
 	}
 	return flags
+}
+
+// npmrc is the operator's registries, as a file.
+func (x *index) npmrc() string {
+	return strings.ReplaceAll("\n"+strings.Join(x.flags(nil), "\n"), "\n--", "\n") + "\naudit=false\nfund=false\nupdate-notifier=false\n"
 }
 
 func scopeOf(name string) string {

@@ -1,9 +1,9 @@
-// Package npm is the ecosystem driver for npm, with lockfile versions 1 to 3
-// and workspaces.
+// Package npm is the ecosystem driver for the npm registry's packages: with npm
+// (lockfile versions 1 to 3), pnpm (8 and later) and Yarn (1 and later), and their workspaces.
 //
 // It moves a transitive copy in the lockfile alone if the parent's range allows,
 // else by the smallest bump of the parent within its major, else by an override.
-// npm sees only manifests and the lockfile, and runs no script.
+// No install script is run.
 package npm
 
 import (
@@ -20,16 +20,19 @@ import (
 	"github.com/cofferdam/cofferdam/internal/registry"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/tree"
+	"github.com/cofferdam/cofferdam/sandbox"
 )
 
 // Options say where packages come from. If Registry is empty, it and Scopes are
-// taken from the operator's npm configuration on first use, and its cafile is
-// added to CA. Credentials are never read.
+// taken from the operator's npm configuration on first use, and its cafile and
+// credentials are added to CA and Credentials.
 type Options struct {
 	// Registry is the URL of the default registry.
 	Registry string
 	// Scopes maps a scope, such as "@acme", to the URL of its own registry.
 	Scopes map[string]string
+	// Credentials are for those registries, besides any in their URLs.
+	Credentials []sandbox.Credential
 	// CA holds PEM certificates to trust besides the system's.
 	CA []byte
 }
@@ -49,19 +52,18 @@ func (d *Driver) Toolchain(ctx context.Context) (ecosystem.Toolchain, error) {
 	if err != nil {
 		return ecosystem.Toolchain{}, err
 	}
-	npmrc := strings.ReplaceAll("\n"+strings.Join(x.flags(nil), "\n"), "\n--", "\n") + "\naudit=false\nfund=false\nupdate-notifier=false\n"
 	return ecosystem.Toolchain{
 		Tools: []string{"node", "npm"}, Network: x.network(),
 		// The variable wins over a project's .npmrc, and the file holds the scopes, which no variable can name.
-		Env: map[string]string{"npm_config_registry": x.fallback}, Home: map[string]string{".npmrc": npmrc},
+		Env: map[string]string{"npm_config_registry": x.fallback}, Home: map[string]string{".npmrc": x.npmrc()},
 	}, nil
 }
 
 var (
-	lockNames = []string{"package-lock.json", "npm-shrinkwrap.json"}
+	lockNames = []string{"package-lock.json", "npm-shrinkwrap.json", pnpmLock, yarnLock}
 	// foreignLocks belong to other package managers, and are not read.
-	foreignLocks = []string{"yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb"}
-	configNames  = []string{".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs", "pnpm-workspace.yaml", "bunfig.toml"}
+	foreignLocks = []string{"bun.lock", "bun.lockb"}
+	configNames  = []string{".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs", ".pnpmfile.mjs", "bunfig.toml"}
 )
 
 // Name implements [ecosystem.Driver].
@@ -73,7 +75,9 @@ func (*Driver) Role(name string) ecosystem.Role {
 	case slices.Contains(configNames, base):
 		return ecosystem.Config
 	case strings.Contains("/"+name, "/node_modules/"):
-	case base == "package.json" || slices.Contains(lockNames, base) || slices.Contains(foreignLocks, base):
+	case strings.Contains("/"+name, "/.yarn/") || strings.HasPrefix(base, ".pnp."):
+		return ecosystem.Vendored
+	case base == "package.json" || base == pnpmWorkspace || slices.Contains(lockNames, base) || slices.Contains(foreignLocks, base):
 		return ecosystem.Manifest
 	}
 	return ecosystem.Unrelated
@@ -124,7 +128,7 @@ func (d *Driver) survey(files tree.Tree, v ecosystem.Vulnerability) (projects []
 		if isForeign || !slices.ContainsFunc(involved, func(other string) bool { return isBelow(other, name) }) {
 			continue
 		}
-		p, err := loadProject(readerOf(files), name)
+		p, err := load(files, name)
 		if err != nil {
 			if slices.Contains(involved, name) {
 				gaps = append(gaps, gap{name, err.Error()})
@@ -145,7 +149,7 @@ func (d *Driver) survey(files tree.Tree, v ecosystem.Vulnerability) (projects []
 		needs := needsOf(membersOf(string(files[name].Data)), true)
 		pinned := string(needs[v.Package].spec)
 		if len(needs) > 0 && (!anyLockfile || v.Names(name)) || strings.Count(pinned, ".") >= 2 && order.Valid(pinned) && v.Affects(pinned) {
-			gaps = append(gaps, gap{name, name + " has no committed lockfile; run npm install and commit the lockfile"})
+			gaps = append(gaps, gap{name, name + " has no committed lockfile; run npm install, or your package manager's, and commit the lockfile"})
 		}
 	}
 	return projects, gaps
@@ -156,7 +160,7 @@ func (p *project) doubts(pkg string) (gaps []gap) {
 	nodes := p.sorted()
 	for _, n := range nodes {
 		if n.manifest != "" && slices.ContainsFunc(n.out, func(e *edge) bool { return e.name == pkg && !e.isPeer() && !e.met() }) {
-			gaps = append(gaps, gap{p.lockfile, fmt.Sprintf("%s does not have the %s that %s asks for; run npm install", p.lockfile, pkg, n.manifest)})
+			gaps = append(gaps, gap{p.lockfile, fmt.Sprintf("%s does not have the %s that %s asks for; run %s install", p.lockfile, pkg, n.manifest, [...]string{"npm", "pnpm", "yarn", "yarn"}[p.manager])})
 		}
 	}
 	alike := slices.DeleteFunc(nodes, func(n *node) bool { return !n.isPackage() || !strings.EqualFold(n.name, pkg) })
@@ -170,7 +174,7 @@ func (p *project) doubts(pkg string) (gaps []gap) {
 // way, and what is no lockfile at all, such as a Git LFS pointer, could stand for anything.
 func mayMention(name string, data []byte, pkg string) bool {
 	has := func(text string) bool { return bytes.Contains(data, []byte(text)) }
-	return has(pkg) || has(`\u`) || has(`\/`) || slices.Contains(lockNames, path.Base(name)) && !has("{") ||
+	return has(pkg) || has(`\`) || slices.Contains(lockNames, path.Base(name)) && !has("{") && !has("yarn") ||
 		bytes.Contains(bytes.ToLower(data), []byte(strings.ToLower(pkg)))
 }
 

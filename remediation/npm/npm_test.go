@@ -327,7 +327,7 @@ func TestWhatCannotBeKnownIsNotSuccess(t *testing.T) {
 
 	for want, contents := range map[string]files{
 		"no committed lockfile":           {},
-		"yarn.lock belongs to a package":  {"yarn.lock": "leaf@^1.0.0:\n  version \"1.0.0\"\n"},
+		"bun.lock belongs to a package":   {"bun.lock": "leaf@^1.0.0:\n  version \"1.0.0\"\n"},
 		"package-lock.json cannot be":     {"package-lock.json": "<<<<<<< ours\n" + lock},
 		"invalid character 'v'":           {"package-lock.json": "version https://git-lfs.example.test/spec/v1\n"},
 		"does not have the leaf that":     {"package-lock.json": `{"lockfileVersion": 3, "packages": {"": {}}}`},

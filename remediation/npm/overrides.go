@@ -10,8 +10,11 @@ type override struct {
 	// keys name the ancestors, and last the package. Each may carry "@range".
 	keys []string
 	spec spec
-	// path is where the spec is written in the root manifest.
+	// path is where the spec is written in file.
+	file string
 	path []string
+	// isReference says that this is a dependency's own range, or a catalog's.
+	isReference bool
 }
 
 func parseOverrides(manifest object, root *node) (rules []*override) {
@@ -23,12 +26,12 @@ func parseOverrides(manifest object, root *node) (rules []*override) {
 				walk(membersOf(m.Raw), path)
 				continue
 			}
-			rule := &override{keys: path, spec: spec(m.Str), path: append([]string{"overrides"}, path...)}
+			rule := &override{file: root.manifest, keys: path, spec: spec(m.Str), path: append([]string{"overrides"}, path...)}
 			if m.key == "." {
 				rule.keys = keys
 			}
 			if name, isReference := strings.CutPrefix(m.Str, "$"); isReference {
-				rule.spec, rule.path = root.needs[name].spec, []string{root.needs[name].section, name}
+				rule.refer(root, name)
 			}
 			if len(rule.keys) > 0 && rule.spec != "" && rule.spec != "*" {
 				rules = append(rules, rule)
@@ -37,6 +40,21 @@ func parseOverrides(manifest object, root *node) (rules []*override) {
 	}
 	walk(manifest.object("overrides"), nil)
 	return rules
+}
+
+func (rule *override) refer(root *node, name string) {
+	rule.spec, rule.file, rule.path, rule.isReference = root.needs[name].spec, root.manifest, []string{root.needs[name].section, name}, true
+}
+
+// addRule adds one of pnpm's or Yarn's.
+func (p *project) addRule(file string, path, keys []string, wanted string) {
+	rule := &override{file: file, path: path, keys: keys, spec: spec(wanted)}
+	if name, isReference := strings.CutPrefix(wanted, "$"); isReference {
+		rule.refer(p.nodes[""], name)
+	}
+	if len(keys) > 0 && rule.spec != "" {
+		p.overrides = append(p.overrides, rule)
+	}
 }
 
 // governing returns the most specific rule that has put e's node where it is.
@@ -72,7 +90,7 @@ func descends(n *node, keys []string, seen map[step]bool) bool {
 	}
 	seen[step{n, len(keys)}] = true
 	name, selector := splitKey(keys[len(keys)-1])
-	if (n.name == name || n.installed() && n.folder() == name) && selector.admits(n.version) {
+	if (n.name == name || n.ownName == name || n.installed() && n.folder() == name) && selector.admits(n.version) {
 		keys = keys[:len(keys)-1]
 	}
 	return len(keys) == 0 || slices.ContainsFunc(n.in, func(e *edge) bool { return descends(e.from, keys, seen) })

@@ -40,11 +40,14 @@ func (d *Driver) Plan(ctx context.Context, files tree.Tree, v ecosystem.Vulnerab
 			}
 		}
 		if r := s.write(readerOf(files), v.Package); len(r.changes) > 0 {
+			if plan.Checkout = plan.Checkout || p.manager != isNPM; p.manager == isYarnBerry && files[path.Join(p.dir, ".pnp.cjs")].IsRegular() {
+				r.notes = append(r.notes, p.lockfile+": run yarn install, as Yarn's committed cache and .pnp.cjs are not brought up to date")
+			}
 			recipes, plan.Changes, plan.Notes = append(recipes, r), append(plan.Changes, r.changes...), append(plan.Notes, r.notes...)
 		}
 	}
 	plan.Apply = func(ctx context.Context, w ecosystem.Workspace) (tree.Patch, error) {
-		u := &upgrade{index: x, w: w, files: files, changed: map[string]string{}}
+		u := &upgrade{index: x, w: w, files: files, before: v.Before, changed: map[string]string{}}
 		return u.run(ctx, recipes)
 	}
 	return plan, nil
@@ -65,7 +68,7 @@ type solver struct {
 // move finds a way for one vulnerable copy, or says why there is none.
 func (s *solver) move(ctx context.Context, n *node, v ecosystem.Vulnerability) (ecosystem.Obstacle, error) {
 	if why, err := s.stuck(ctx, n); why != "" || err != nil {
-		return ecosystem.Obstacle{Reason: fmt.Sprintf("%s: %s %s", s.project.lockfile, n.location, why)}, err
+		return ecosystem.Obstacle{Reason: fmt.Sprintf("%s: %s %s", s.project.lockfile, n.place(), why)}, err
 	}
 	published := s.known[n.name].versions()
 	options := v.Candidates(n.version, published)
@@ -94,6 +97,12 @@ func (e *edge) editable() bool { return e.from.manifest != "" || e.override != n
 // major if it must, and so on upwards. It reports whether that is possible.
 func (s *solver) admit(ctx context.Context, e *edge, options []string) (bool, error) {
 	parent := e.from
+	if s.project.manager == isPNPM && parent.manifest == "" {
+		if _, err := s.stuck(ctx, parent); err != nil {
+			return false, err
+		}
+		s.project.learn(parent, s.known[parent.name])
+	}
 	candidates, moving := s.options[parent]
 	if e.editable() || !moving && e.spec.least(options) != "" {
 		return true, nil
@@ -129,7 +138,7 @@ func (s *solver) stuck(ctx context.Context, n *node) (why string, err error) {
 	switch {
 	case n.bundled:
 		return "is bundled inside its parent's tarball, which no lockfile or override can change", nil
-	case !n.fromRegistry():
+	case !n.fromRegistry() && !n.patched:
 		return "is not installed from a registry", nil
 	}
 	ours := s.index.registryOf(n.name)
@@ -145,7 +154,9 @@ func (s *solver) stuck(ctx context.Context, n *node) (why string, err error) {
 	base, _ := n.base()
 	configured, _ := registry.CleanURL(cmp.Or(s.npmrc[scopeOf(n.name)+":registry"], s.npmrc["registry"], ours))
 	elsewhere := configured != ours || n.resolved != "" && base != ours
-	if confirmed, _, contradicted := s.known[n.name].checksums(n.version, n.integrity); contradicted || elsewhere && confirmed == 0 {
+	if n.patched {
+		return "has a patch of the project's own, which has to be made again by hand", nil
+	} else if confirmed, _, contradicted := s.known[n.name].checksums(n.version, n.integrity); contradicted || elsewhere && confirmed == 0 {
 		return "is not the package of that name in the registry at " + ours + "; set npm to the registry that it comes from", nil
 	}
 	return "", nil

@@ -8,12 +8,20 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/cofferdam/cofferdam/remediation/tree"
 )
 
 // project is one lockfile, with the manifests behind it, as a graph.
 type project struct {
 	lockfile, dir string
 	format        int64
+	manager       manager
+	// settings is all in the lockfile that configures its manager.
+	settings string
+	// overrides are the root's, and overridesAt is where pnpm and Yarn take new ones.
+	overrides   []*override
+	overridesAt override
 	// nodes are by location, as a lockfile's "packages" has them; "" is the root.
 	nodes map[string]*node
 	// legacy is the version 1 section of a version 2 lockfile, which npm 6 reads.
@@ -30,6 +38,12 @@ type node struct {
 	// link is the location that a link leads to.
 	link    string
 	bundled bool
+	// patched says that the project changes it with a patch of its own.
+	patched bool
+	// peers are its ranges for those, as pnpm records them.
+	peers map[string]string
+	// ownName is the name of a workspace of pnpm or Yarn.
+	ownName string
 	// manifest is the node's package.json, if it is a directory of the repository.
 	manifest string
 	needs    map[string]need
@@ -60,6 +74,14 @@ func (n *node) id() string {
 		return "./" + n.location
 	}
 	return n.name + "@" + n.version
+}
+
+// place names a node for people.
+func (n *node) place() string {
+	if strings.HasPrefix(n.location, "/") {
+		return n.id()
+	}
+	return n.location
 }
 
 func (n *node) installed() bool { return strings.Contains("/"+n.location, "/node_modules/") }
@@ -102,6 +124,21 @@ func (e *edge) met() bool {
 // reader returns the content of a file of the repository.
 type reader func(name string) (text string, ok bool)
 
+// load reads the lockfile of any package manager.
+func load(files tree.Tree, lockfile string) (*project, error) {
+	read, p := readerOf(files), &project{lockfile: lockfile, dir: path.Dir(lockfile), nodes: map[string]*node{}}
+	switch text, _ := read(lockfile); path.Base(lockfile) {
+	case pnpmLock:
+		return p, loadPNPM(read, p, text)
+	case yarnLock:
+		return p, loadYarn(read, p, text, files.Paths(func(name string) bool {
+			return path.Base(name) == "package.json" && !strings.Contains("/"+name, "/node_modules/") && files[name].IsRegular()
+		}))
+	}
+	return loadProject(read, lockfile)
+}
+
+// loadProject reads npm's own.
 func loadProject(read reader, lockfile string) (*project, error) {
 	text, _ := read(lockfile)
 	lock, err := parseDocument(text)
@@ -139,7 +176,8 @@ func loadProject(read reader, lockfile string) (*project, error) {
 	if p.nodes[""].manifest == "" {
 		return nil, errors.New(lockfile + " has no package.json beside it")
 	}
-	p.connect(parseOverrides(root, p.nodes[""]))
+	p.overrides = parseOverrides(root, p.nodes[""])
+	p.connect()
 	if npmrc := readNpmrc(read, p.dir); p.ignoresPeers || npmrc["legacy-peer-deps"] == "true" || p.hasUnmetPeers() {
 		p.dropPeers()
 	}
@@ -208,24 +246,16 @@ func (p *project) sorted() []*node {
 	return slices.SortedFunc(maps.Values(p.nodes), func(a, b *node) int { return strings.Compare(a.location, b.location) })
 }
 
-func (p *project) connect(overrides []*override) {
-	nodes := p.sorted()
-	for _, n := range nodes {
+func (p *project) connect() {
+	for _, n := range p.sorted() {
 		if n.link != "" {
 			continue
 		}
 		for _, name := range slices.Sorted(maps.Keys(n.needs)) {
-			e := &edge{need: n.needs[name], name: name, from: n, to: p.resolve(n.location, name)}
-			if n.out = append(n.out, e); e.to != nil {
-				e.to.in = append(e.to.in, e)
-			}
+			link(n, name, n.needs[name], p.resolve(n.location, name))
 		}
 	}
-	for _, n := range nodes {
-		for _, e := range n.in {
-			e.override = governing(overrides, e)
-		}
-	}
+	p.govern()
 }
 
 // resolve finds a name as Node.js would from a location.

@@ -16,6 +16,8 @@ type recipe struct {
 	// leaving holds the identities of the packages that are to go.
 	leaving map[string]bool
 	edits   map[string][]edit
+	// moves are the demands that are met anew.
+	moves   []move
 	changes []ecosystem.Change
 	notes   []string
 }
@@ -49,6 +51,12 @@ type demand struct {
 	least     string
 }
 
+// move is a demand, and the version that it gets.
+type move struct {
+	demand
+	to string
+}
+
 // choose settles the versions that n becomes, after those of its dependents. It
 // stays one copy if they can agree on the highest that any of them needs.
 func (w *writer) choose(n *node) []string {
@@ -73,6 +81,7 @@ func (w *writer) choose(n *node) []string {
 			// The outgoing parent asks for it too, so as not to hold the old copy in place.
 			w.pins[pinKey{d.from.id(), d.name}] = to
 		}
+		w.moves = append(w.moves, move{d, to})
 		w.record(n, to, w.allow(d, to))
 	}
 	if len(chosen) == 0 {
@@ -126,12 +135,18 @@ func (w *writer) allow(d demand, to string) ecosystem.Strategy {
 	}
 	switch {
 	case d.override != nil:
-		if set(root, d.override.spec, d.override.path...); strategy == ecosystem.Direct && d.override.path[0] == "overrides" {
-			w.note("%s: the existing override of %s is raised to %s", root, d.name, to)
+		if set(d.override.file, d.override.spec, d.override.path...); strategy == ecosystem.Direct && !d.override.isReference {
+			w.note("%s: the existing override of %s is raised to %s", d.override.file, d.name, to)
 			return ecosystem.Override
 		}
 	case w.forced[d.edge] && !d.asks.admits(to):
-		w.addOverride(root, d, to)
+		if at := w.project.overridesAt; w.project.manager == isNPM {
+			w.addOverride(root, d, to)
+		} else {
+			key := map[manager]string{isPNPM: d.dependent + ">", isYarnClassic: "**/" + d.from.name + "/", isYarnBerry: d.from.name + "@npm:" + d.dependent[len(d.from.name)+1:] + "/"}[w.project.manager]
+			root, w.edits[at.file] = at.file, append(w.edits[at.file], edit{append(slices.Clone(at.path), key+d.name), quote(string(d.asks.with(to)))})
+		}
+		w.note("%s: an override forces %s %s on %s, which asks for %s, because no compatible release of %s allows a fixed one", root, d.name, to, d.dependent, d.asks, d.from.name)
 		return ecosystem.Override
 	case d.dependent != d.from.id():
 		return ecosystem.Parent
@@ -158,8 +173,6 @@ func (w *writer) addOverride(root string, d demand, to string) {
 		w.edits[root] = append(w.edits[root], edit{[]string{"overrides", parent, "."}, own.Raw})
 	}
 	w.edits[root] = append(w.edits[root], edit{[]string{"overrides", parent, key}, quote(string(d.asks.with(to)))})
-	w.note("%s: an override forces %s %s on %s, which asks for %s, because no compatible release of %s allows a fixed one",
-		root, d.name, to, d.dependent, d.asks, parent)
 	if w.project.format == 1 {
 		w.note("%s: overrides need npm 8.3 or later", root)
 	}

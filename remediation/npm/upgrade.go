@@ -1,6 +1,7 @@
 package npm
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"maps"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/tree"
@@ -28,6 +30,12 @@ type upgrade struct {
 	files tree.Tree
 	// changed holds the files as they will be committed.
 	changed map[string]string
+	// touched are the files that have had temporary edits.
+	touched []string
+	// before is as in [ecosystem.Vulnerability].
+	before time.Time
+	// npm is how to run the version that the project at hand declares.
+	npm []string
 }
 
 func (u *upgrade) read(name string) (string, bool) {
@@ -46,23 +54,33 @@ func (u *upgrade) run(ctx context.Context, recipes []*recipe) (tree.Patch, error
 	patch := tree.Patch{}
 	for name, text := range u.changed {
 		if text != string(u.files[name].Data) {
-			patch[name] = tree.File{Mode: u.files[name].Mode, Data: []byte(text)}
+			patch[name] = tree.File{Mode: cmp.Or(u.files[name].Mode, tree.Regular), Data: []byte(text)}
 		}
 	}
 	return patch, nil
 }
 
-func (u *upgrade) follow(ctx context.Context, r *recipe) error {
+func (u *upgrade) follow(ctx context.Context, r *recipe) (err error) {
 	original, lockfile := r.original, r.original.lockfile
+	if u.npm = []string{"npm"}; original.manager == isNPM && order.Compare(original.declared(u.read, "npm"), oldestNPM) >= 0 {
+		if u.npm, err = u.furnish(ctx, "npm@"+original.declared(u.read, "npm"), "npm"); err != nil {
+			return err
+		}
+	}
 	// Only the newer formats record ranges in a way that npm believes.
-	if lock, _ := u.read(lockfile); membersOf(lock).object("packages") == nil {
+	if lock, _ := u.read(lockfile); original.manager == isNPM && membersOf(lock).object("packages") == nil {
 		if err := u.install(ctx, original, nil); err != nil {
 			return err
 		}
 	}
 	for name, edits := range r.edits {
 		text, _ := u.read(name)
-		u.changed[name] = applyEdits(text, edits)
+		if u.changed[name], err = editFile(name, text, edits); err != nil {
+			return err
+		}
+	}
+	if original.manager != isNPM {
+		return u.withOther(ctx, r)
 	}
 	existing := original.ids()
 	for round := 0; ; round++ {
@@ -113,7 +131,10 @@ func (u *upgrade) install(ctx context.Context, p *project, pins *pinning) error 
 	if len(pins.pending) > 0 {
 		command = append([]string{"update"}, pins.pending...)
 	}
-	args := slices.Concat([]string{"npm"}, command, []string{
+	if !u.before.IsZero() {
+		command = append(command, "--before="+u.before.UTC().Format(time.RFC3339))
+	}
+	args := slices.Concat(u.npm, command, []string{
 		"--package-lock-only", "--ignore-scripts", "--prefix=.", "--lockfile-version=" + strconv.FormatInt(max(2, p.format), 10),
 		"--legacy-peer-deps=" + strconv.FormatBool(p.ignoresPeers), "--fetch-retry-mintimeout=500", "--fetch-retry-maxtimeout=5000",
 		"--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error", "--logs-max=0",

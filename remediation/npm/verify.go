@@ -17,7 +17,7 @@ import (
 )
 
 // settingKeys are the keys of a package.json that configure a package manager.
-var settingKeys = []string{"packageManager", "devEngines", "workspaces", "publishConfig", "resolutions", "pnpm", "bundleDependencies", "bundledDependencies"}
+var settingKeys = []string{"packageManager", "devEngines", "workspaces", "publishConfig", "pnpm", "volta", "dependenciesMeta", "installConfig", "bundleDependencies", "bundledDependencies"}
 
 var installScripts = []string{"preinstall", "install", "postinstall", "prepublish", "preprepare", "prepare", "postprepare", "dependencies"}
 
@@ -28,12 +28,18 @@ func (d *Driver) Verify(ctx context.Context, claim ecosystem.Claim) (evidence ec
 	if err != nil {
 		return evidence, err
 	}
-	changed := slices.DeleteFunc(before.Changed(after), func(name string) bool { return d.Role(name) != ecosystem.Manifest })
+	changed := before.Changed(after)
+	if at := slices.IndexFunc(changed, func(name string) bool { return d.Role(name) == ecosystem.Vendored }); at >= 0 {
+		return evidence, fmt.Errorf("%s is Yarn's own, and cannot be checked against the registry", changed[at])
+	}
+	changed = slices.DeleteFunc(changed, func(name string) bool { return d.Role(name) != ecosystem.Manifest })
 	for _, name := range changed {
 		onlyVersions := true
 		switch {
 		case path.Base(name) == "package.json":
 			onlyVersions, err = checkManifest(string(before[name].Data), string(after[name].Data))
+		case path.Base(name) == pnpmWorkspace:
+			err = checkPNPMWorkspace(before[name].Data, after[name].Data)
 		case before[name].IsRegular() && slices.Contains(foreignLocks, path.Base(name)):
 			onlyVersions, evidence.Unread = false, append(evidence.Unread, name)
 		case !before[name].IsRegular() || !isLockfile(after, name):
@@ -49,15 +55,18 @@ func (d *Driver) Verify(ctx context.Context, claim ecosystem.Claim) (evidence ec
 		if !slices.ContainsFunc(changed, func(name string) bool { return isBelow(name, lockfile) }) {
 			continue
 		}
-		was, wasErr := loadProject(readerOf(before), lockfile)
+		was, wasErr := load(before, lockfile)
 		if wasErr != nil && !slices.Contains(changed, lockfile) {
 			continue
 		}
-		now, err := loadProject(readerOf(after), lockfile)
+		now, err := load(after, lockfile)
 		if err = cmp.Or(wasErr, err); err != nil {
 			return evidence, err
 		}
-		if err := cmp.Or(checkEntries(ctx, x, was, now, pkg), checkEdges(was, now, pkg)); err != nil {
+		if err = checkEntries(ctx, x, was, now, pkg); err == nil && now.manager == isPNPM {
+			err = checkSnapshots(ctx, x, was, now)
+		}
+		if err = cmp.Or(err, checkEdges(was, now, pkg)); err != nil {
 			return evidence, fmt.Errorf("%s: %w", lockfile, err)
 		}
 		evidence.Notes = append(evidence.Notes, versions.AlsoMoved(lockfile, otherMoves(was, now, pkg))...)
@@ -83,9 +92,13 @@ func checkManifest(wasText, nowText string) (onlyVersions bool, err error) {
 		old, next := was.get(m.key).Raw, now.get(m.key).Raw
 		switch {
 		case old == next || (layout{}).reformat(0, old) == (layout{}).reformat(0, next):
+		case m.key == "pnpm" && withoutOverrides(old) == withoutOverrides(next):
+			if err := checkSpecs(membersOf(old).object("overrides"), membersOf(next).object("overrides")); err != nil {
+				return false, err
+			}
 		case slices.Contains(settingKeys, m.key):
 			return false, fmt.Errorf("%q configures the package manager, and was changed", m.key)
-		case slices.Contains(sections, m.key) || m.key == "overrides":
+		case slices.Contains(sections, m.key) || m.key == "overrides" || m.key == "resolutions":
 			if err := checkSpecs(membersOf(old), membersOf(next)); err != nil {
 				return false, err
 			}
@@ -98,6 +111,15 @@ func checkManifest(wasText, nowText string) (onlyVersions bool, err error) {
 	return onlyVersions, nil
 }
 
+func withoutOverrides(text string) (rest string) {
+	for _, m := range membersOf(text) {
+		if m.key != "overrides" {
+			rest += quote(m.key) + (layout{}).reformat(0, m.Raw)
+		}
+	}
+	return rest
+}
+
 func checkSpecs(was, now object) error {
 	for _, m := range now {
 		old, next := spec(was.get(m.key).Str), spec(m.Str)
@@ -107,7 +129,7 @@ func checkSpecs(was, now object) error {
 			if err := checkSpecs(was.object(m.key), membersOf(m.Raw)); err != nil {
 				return err
 			}
-		} else if next != old && (!next.fromRegistry() || newAlias != oldAlias) {
+		} else if next != old && (!next.fromRegistry() || next == "-" || newAlias != oldAlias) {
 			return fmt.Errorf("%s has a new download source", m.key)
 		}
 	}
@@ -128,7 +150,9 @@ func (n *node) fingerprint() string {
 
 // checkEntries compares every new or changed entry with the registry.
 func checkEntries(ctx context.Context, x *index, was, now *project, pkg string) error {
-	if was.format != now.format || (len(was.legacy) == 0) != (len(now.legacy) == 0) && len(now.ids()) > 0 && len(was.ids()) > 0 {
+	if was.settings != now.settings {
+		return errors.New("the settings that it records have changed; declare the package manager's version in package.json")
+	} else if was.manager != now.manager || was.format != now.format || (len(was.legacy) == 0) != (len(now.legacy) == 0) && len(now.ids()) > 0 && len(was.ids()) > 0 {
 		return errors.New("the lockfile's format changed")
 	}
 	known, bases, confirmed := map[string]bool{}, map[string]bool{}, map[string]bool{}
@@ -144,7 +168,7 @@ func checkEntries(ctx context.Context, x *index, was, now *project, pkg string) 
 		if confirmed[n.id()+n.resolved+n.integrity] = true; n.installed() && !known[n.fingerprint()] {
 			checks.Go(func() error {
 				if err := checkEntry(ctx, x, was, now, n, bases, pkg); err != nil {
-					return fmt.Errorf("%s: %w", n.location, err)
+					return fmt.Errorf("%s: %w", n.place(), err)
 				}
 				return nil
 			})
@@ -185,12 +209,22 @@ func checkEntry(ctx context.Context, x *index, was, now *project, n *node, bases
 	switch {
 	case published[n.version] == "":
 		return fmt.Errorf("the registry has no %s", n.id())
-	case confirmed == 0 || unconfirmed > 0:
+	case n.integrity == "" || now.manager != isYarnBerry && (confirmed == 0 || unconfirmed > 0):
 		return fmt.Errorf("the checksum is not the registry's for %s", n.id())
 	case n.resolved != "" && n.resolved != membersOf(published[n.version]).object("dist").get("tarball").Str && !familiar:
 		return errors.New("it has a new download source")
 	}
 	needs := published.needs(n.version)
+	switch now.manager {
+	case isPNPM:
+		return nil // see checkSnapshots
+	case isYarnClassic, isYarnBerry:
+		maps.DeleteFunc(needs, func(_ string, wanted need) bool { return wanted.isPeer() })
+		// Yarn 2 adds it for a package that builds with it.
+		if n.needs["node-gyp"].spec == "latest" {
+			needs["node-gyp"] = n.needs["node-gyp"]
+		}
+	}
 	for name, need := range needs {
 		recorded, listed := n.needs[name]
 		// Version 1 leaves out peers and absent optional packages, and writes overrides in place of ranges.
@@ -233,7 +267,10 @@ func checkEdges(was, now *project, pkg string) error {
 			return fmt.Errorf("the workspace %s was taken out", n.location)
 		}
 		for _, e := range n.out {
-			before[pinKey{n.location, e.name}] = e
+			// pnpm has an edge for each set of peers. The lowest stands for them.
+			if other := before[pinKey{n.location, e.name}]; other == nil || other.to != nil && e.to != nil && order.Compare(e.to.version, other.to.version) < 0 {
+				before[pinKey{n.location, e.name}] = e
+			}
 		}
 	}
 	if now.ignoresPeers && !was.ignoresPeers {

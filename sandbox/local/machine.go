@@ -72,6 +72,11 @@ func (m *machine) create(ctx context.Context, spec sandbox.Spec) (err error) {
 		"--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/tmp", "--perms", "1777", "--tmpfs", "/dev/shm",
 	}
 	names := append([]string{"socat"}, spec.Tools...)
+	for _, name := range spec.OptionalTools {
+		if _, err := m.driver.find(ctx, name); err == nil {
+			names = append(names, name)
+		}
+	}
 	if m.asRoot {
 		m.args = append(m.args, "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID")
 		names = append(names, "setpriv")

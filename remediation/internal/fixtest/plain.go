@@ -4,6 +4,8 @@ import (
 	"context"
 	"path"
 	"regexp"
+	"strings"
+	"time"
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/tree"
@@ -61,4 +63,18 @@ func (p Plain) Plan(ctx context.Context, files tree.Tree, v ecosystem.Vulnerabil
 // Verify implements [ecosystem.Driver]. There is no registry to compare with.
 func (Plain) Verify(context.Context, ecosystem.Claim) (ecosystem.Evidence, error) {
 	return ecosystem.Evidence{}, nil
+}
+
+// List implements [ecosystem.Driver].
+func (p Plain) List(_ context.Context, files tree.Tree) (packages []ecosystem.Package, _ error) {
+	for line := range strings.Lines(string(files["deps.txt"].Data)) {
+		name, version, _ := strings.Cut(strings.TrimSpace(line), " ")
+		packages = append(packages, ecosystem.Package{Ecosystem: p.Name(), File: "deps.txt", Name: name, Version: version})
+	}
+	return packages, nil
+}
+
+// Released implements [ecosystem.Driver]. A release is as many days old as its last digit says.
+func (Plain) Released(_ context.Context, _, version string) (time.Time, error) {
+	return time.Now().AddDate(0, 0, -int(version[len(version)-1]-'0')), nil
 }

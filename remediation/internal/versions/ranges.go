@@ -1,6 +1,7 @@
 package versions
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -64,7 +65,7 @@ func parseInterval(text string) (in interval, err error) {
 		}
 	}
 	// Advisories say ">= 0" for "from the start", and Go's pseudo-versions sort below 0.0.0.
-	if strings.Trim(in.low.version, "v0.") == "" && in.low != in.high {
+	if strings.Trim(in.low.version, "v0.-") == "" && in.low != in.high {
 		in.low = bound{}
 	}
 	return in, nil
@@ -96,4 +97,22 @@ func (s Scheme) Contains(r Range, version string) bool {
 func (s Scheme) inOrder(a, b string, orEqual bool) bool {
 	order := s.Compare(a, b)
 	return order < 0 || order == 0 && orEqual
+}
+
+// String spells a range as GitHub does, with "||" between alternatives.
+func (r Range) String() string {
+	var alternatives []string
+	for _, in := range r {
+		var parts []string
+		for i, end := range []bound{in.low, in.high} {
+			if end.version != "" {
+				parts = append(parts, "><"[i:i+1]+map[bool]string{true: "="}[end.inclusive]+" "+end.version)
+			}
+		}
+		if in.low == in.high && in.low.inclusive {
+			parts = []string{"= " + in.low.version}
+		}
+		alternatives = append(alternatives, cmp.Or(strings.Join(parts, ", "), ">= 0"))
+	}
+	return strings.Join(alternatives, " || ")
 }

@@ -64,5 +64,7 @@ func (s Scheme) Stable(version string) bool {
 	return err == nil && !v.IsPrerelease()
 }
 
-// Major returns the major number of a semantic version, as "v1".
-func Major(version string) string { return semver.Major(canonical(version)) }
+var major = regexp.MustCompile(`^v?0*(\d+)`)
+
+// Major returns the first number of a version, as "v1".
+func Major(version string) string { return major.ReplaceAllString(major.FindString(version), "v$1") }

@@ -2,13 +2,20 @@ package egress
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
+	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
+
+	"github.com/cofferdam/cofferdam/internal/redact"
+	"github.com/cofferdam/cofferdam/sandbox"
 )
 
 const maxRedirects = 10
@@ -57,12 +64,13 @@ func (s *Session) readRegistry(request *http.Request, target endpoint) *http.Res
 	reach := loopback
 	for range maxRedirects {
 		ctx, peer := s.watchPeer(request.URL)
-		reply, err := s.send(request.WithContext(ctx), reach)
+		reply, err := s.sendAsOperator(request.Clone(ctx), reach)
 		if err != nil {
 			return refusal(s.explain(target, err))
 		}
 		next, err := reply.Location()
 		if reply.StatusCode/100 != 3 || err != nil {
+			reply.Header.Del("Location")
 			return reply
 		}
 		_ = reply.Body.Close()
@@ -83,6 +91,39 @@ func (s *Session) readRegistry(request *http.Request, target endpoint) *http.Res
 		request.URL = next
 	}
 	return refusal(s.explain(target, errors.New("too many redirects")))
+}
+
+// sendAsOperator adds the registry's credential, if it has one, and keeps that out of the reply.
+func (s *Session) sendAsOperator(request *http.Request, reach zone) (*http.Response, error) {
+	authorization := sandbox.CredentialFor(s.rules.credentials, request.URL).Reveal()
+	if authorization == "" {
+		return s.send(request, reach)
+	}
+	// No header may turn a read into something else, or have the reply come in a form that cannot be searched.
+	request.Header = http.Header{"Authorization": {authorization}, "Accept": request.Header["Accept"], "User-Agent": request.Header["User-Agent"], "Accept-Encoding": {"identity"}}
+	reply, err := s.send(request, reach)
+	if err != nil {
+		return nil, err
+	}
+	_, token, _ := strings.Cut(authorization, " ")
+	basic, _ := base64.StdEncoding.DecodeString(token)
+	_, password, _ := strings.Cut(string(basic), ":")
+	secrets := redact.Set{}.With(slices.DeleteFunc([]string{token, password}, func(text string) bool { return !redact.IsDistinct(text) })...)
+	maps.DeleteFunc(reply.Header, func(name string, values []string) bool {
+		return name == "Set-Cookie" || name != "Location" && secrets.In([]byte(strings.Join(values, " ")))
+	})
+	body := reply.Body
+	masked, in := io.Pipe()
+	go func() {
+		defer func() { _ = body.Close() }()
+		w := secrets.Writer(in)
+		_, err := io.Copy(w, body)
+		in.CloseWithError(errors.Join(err, w.Close()))
+	}()
+	if reply.Body = masked; request.Method == http.MethodGet {
+		reply.ContentLength = -1
+	}
+	return reply, nil
 }
 
 // watchPeer returns a context for a request to u, and where the zone of the

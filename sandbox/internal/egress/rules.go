@@ -44,9 +44,10 @@ func (e endpoint) isLoopback() bool {
 
 // Rules is a parsed allow-list.
 type Rules struct {
-	hosts      []endpoint
-	registries map[endpoint]string // to the scheme
-	ca         string
+	hosts       []endpoint
+	registries  map[endpoint]string // to the scheme
+	credentials []sandbox.Credential
+	ca          string
 }
 
 // Parse checks and parses an allow-list.
@@ -54,7 +55,7 @@ func Parse(network sandbox.Network) (Rules, error) {
 	if err := network.Validate(); err != nil {
 		return Rules{}, err
 	}
-	rules := Rules{registries: map[endpoint]string{}, ca: string(network.CA)}
+	rules := Rules{registries: map[endpoint]string{}, credentials: network.Credentials, ca: string(network.CA)}
 	for _, entry := range network.Hosts {
 		host, port, err := net.SplitHostPort(entry)
 		ports := []string{port}
