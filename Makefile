@@ -46,7 +46,7 @@ cross:
 bench:
 	@sh internal/scripts/setup.sh $(FOR_TESTS)
 	go test -run '^$$' -bench . -benchtime 10x ./cmd/cofferdam
-	go test -run '^$$' -bench . -benchtime 2x ./githubchecks
+	go test -run '^$$' -bench . -benchtime 2x ./githubchecks ./remediation/findings
 	go test -run '^$$' -bench . -benchtime 1000x ./cmd/cofferdam-keyproxy
 	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./workflow
 
