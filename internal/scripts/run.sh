@@ -1,17 +1,17 @@
 #!/bin/sh
-# run.sh COFFERDAM DIR: fixes $REPO with $FINDINGS or, given neither, a fresh copy of the sample in DIR.
+# run.sh COFFERDAM DIR: fixes $REPO with $FINDINGS or OSV's or, given neither, a fresh copy of the sample in DIR.
 set -eu
 cofferdam=$1 copy=$2 sample=$(dirname "$0")/../sample
 
 if [ -n "${REPO-}${FINDINGS-}" ]; then
-	if [ -z "${REPO-}" ] || [ -z "${FINDINGS-}" ]; then
-		echo "Give both: make run REPO=path/or/url FINDINGS=findings.json" >&2
+	if [ -z "${REPO-}" ]; then
+		echo "Say what to fix: make run REPO=path/or/url [FINDINGS=findings.json]" >&2
 		exit 2
 	fi
 	# Not every shell expands the "~" in REPO=~/src.
 	case $REPO in "~"/*) REPO=$HOME${REPO#"~"} ;; esac
-	case $FINDINGS in "~"/*) FINDINGS=$HOME${FINDINGS#"~"} ;; esac
-	exec "$cofferdam" fix --findings "$FINDINGS" -- "$REPO"
+	case ${FINDINGS-} in "~"/*) FINDINGS=$HOME${FINDINGS#"~"} ;; esac
+	exec "$cofferdam" fix ${FINDINGS:+"--findings=$FINDINGS"} -- "$REPO"
 fi
 
 rm -rf "$copy"
