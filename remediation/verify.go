@@ -98,7 +98,7 @@ func (s *Source) Verify(ctx context.Context, p *Proposal) (*Proof, error) {
 			}
 		}
 		result.Changes, result.Strategy = append(result.Changes, changes...), mostInvasive(changes)
-		result.Notes = slices.Concat(calledOut, result.Notes, offPlan(p, t.versions(c.now)), majorJumps(changes), belowPatched(p.Group, changes), p.Notes, evidence.Notes, s.otherFiles(changed))
+		result.Notes = append([]string{}, slices.Concat(calledOut, result.Notes, offPlan(p, t.versions(c.now)), majorJumps(changes), belowPatched(p.Group, changes), p.Notes, evidence.Notes, s.otherFiles(changed))...) // never null in JSON
 		proof.patch, proof.subject = patch, subject(result, t.Vulnerability)
 		holds := t.versions(c.now)
 		proof.marker = forge.Marker{

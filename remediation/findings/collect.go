@@ -143,7 +143,7 @@ func impliedRange(scheme versions.Scheme, installed string, fixes []string) stri
 	if len(fixes) == 0 {
 		return low
 	}
-	text := strings.TrimPrefix(low+", < "+fixes[0], ">= 0, ")
+	holes := []string{strings.TrimPrefix(low+", < "+fixes[0], ">= 0, ")}
 	for i, fix := range fixes[1:] {
 		parts := append(strings.SplitN(fix, ".", 3), "0")
 		line := parts[0] + ".0.0"
@@ -151,10 +151,10 @@ func impliedRange(scheme versions.Scheme, installed string, fixes []string) stri
 			line = parts[0] + "." + parts[1] + ".0"
 		}
 		if scheme.Valid(line) && scheme.Compare(fixes[i], line) < 0 && scheme.Compare(line, fix) < 0 {
-			text += " || >= " + line + ", < " + fix
+			holes = append(holes, ">= "+line+", < "+fix)
 		}
 	}
-	return text
+	return strings.Join(holes, " || ")
 }
 
 // withIDs gives each kind of ID its place.

@@ -29,7 +29,7 @@ func (d *Driver) Plan(ctx context.Context, files tree.Tree, v ecosystem.Vulnerab
 	var x *index
 	var moves []move
 	for _, u := range survey(files, v) {
-		if !v.Affects(u.Copy.Version) {
+		if !v.Affects(u.Version) {
 			continue
 		}
 		m := move{use: u}
@@ -38,7 +38,7 @@ func (d *Driver) Plan(ctx context.Context, files tree.Tree, v ecosystem.Vulnerab
 				err = m.choose(ctx, x, files, v)
 			}
 		}
-		change := ecosystem.Change{File: u.File, Package: v.Package, From: u.Copy.Version, Strategy: ecosystem.Direct}
+		change := ecosystem.Change{File: u.File, Package: v.Package, From: u.Version, Strategy: ecosystem.Direct}
 		if err != nil {
 			return plan, err
 		} else if m.obstacle.Reason != "" {
@@ -94,7 +94,7 @@ func (m *move) choose(ctx context.Context, x *index, files tree.Tree, v ecosyste
 			available = append(available, f.version)
 		}
 	}
-	if m.options = v.Candidates(m.Copy.Version, available); len(m.options) == 0 {
+	if m.options = v.Candidates(m.Version, available); len(m.options) == 0 {
 		m.obstacle = v.NoRelease(m.Copy, available)
 		return nil
 	} else if kindOf(m.File) == isPoetryLock {

@@ -128,17 +128,17 @@ type entry struct {
 // entries returns what a file says is installed. A manifest that has a lockfile says nothing.
 func entries(files tree.Tree, name string) (found []entry, err error) {
 	text, err := plaintext.Read(bytes.NewReader(files[name].Data), 1<<30)
-	switch kind := kindOf(name); {
-	case kind == isUVLock || kind == isPoetryLock:
+	switch kindOf(name) {
+	case isUVLock, isPoetryLock:
 		found, err = parseLock(string(text))
-	case kind == isRequirements:
+	case isRequirements:
 		for _, r := range parseRequirements(string(text)).requirements {
 			found = append(found, r.entry())
 		}
 		if bytes.HasPrefix(text, []byte("version https://git-lfs")) {
 			err = errors.New("it is a pointer of Git LFS")
 		}
-	case kind == isProject:
+	case isProject:
 		var p project
 		if p, err = parseProject(string(text)); !isLocked(files, name, p.name) {
 			for _, r := range p.requirements {

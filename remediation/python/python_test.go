@@ -40,9 +40,9 @@ func (w *world) Publish(r ecosystemtest.Release) {
 	w.PyIndex.Publish(r.Name, r.Version, nil, spelt(r.Needs)...)
 }
 
-func (w *world) uv(dir string, args ...string) string {
+func (w *world) uv(dir string, args ...string) {
 	interpreter := strings.TrimSpace(testkit.Run(w.t, "/", []string{"HOME=" + os.Getenv("HOME")}, "python3", "-c", "import sys; print(sys.executable)"))
-	return testkit.Run(w.t, dir, []string{"UV_DEFAULT_INDEX=" + w.URL, "UV_PYTHON=" + interpreter, "UV_PYTHON_DOWNLOADS=never"}, append([]string{"uv", "-q"}, args...)...)
+	testkit.Run(w.t, dir, []string{"UV_DEFAULT_INDEX=" + w.URL, "UV_PYTHON=" + interpreter, "UV_PYTHON_DOWNLOADS=never"}, append([]string{"uv", "-q"}, args...)...)
 }
 
 func pyproject(requirements ...string) string {

@@ -81,7 +81,7 @@ func (u *upgrade) least(ctx context.Context, m move, held []requirement, isMovin
 	var input strings.Builder
 	for _, r := range held {
 		switch e := r.entry(); {
-		case r.name == u.pkg && isMoving && cmp.Or(e.Version, e.floor) == m.Copy.Version:
+		case r.name == u.pkg && isMoving && cmp.Or(e.Version, e.floor) == m.Version:
 			r.specifier = strings.Join(append([]string{">=" + m.options[0]}, m.barred...), ",!=")
 		case e.Version != "" && !strings.Contains(e.Version, "+"):
 			r.specifier = ">=" + e.Version + ",<" + nextMajor(e.Version)
@@ -135,7 +135,7 @@ func (u *upgrade) inRequirements(ctx context.Context, m move) error {
 	}
 	for _, r := range slices.Backward(listed) {
 		e, to := r.entry(), chosen[r.name]
-		if r.name == u.pkg && cmp.Or(e.Version, e.floor) == m.Copy.Version {
+		if r.name == u.pkg && cmp.Or(e.Version, e.floor) == m.Version {
 			// One for another platform is not resolved here.
 			if !slices.ContainsFunc(m.options, func(option string) bool { return order.Compare(option, to) == 0 }) || counts[r.name] > 1 {
 				to = m.options[0]
@@ -204,7 +204,7 @@ func (u *upgrade) inUVLock(ctx context.Context, m move) error {
 	pins := map[string]string{u.pkg: m.options[0]}
 	text, err := u.lock(ctx, m, was, pins)
 	now, _ := parseLock(text)
-	held := []requirement{{name: u.pkg, specifier: "==" + m.Copy.Version}}
+	held := []requirement{{name: u.pkg, specifier: "==" + m.Version}}
 	for _, e := range was {
 		// If uv found no way, any package may be what holds it back.
 		isGone := !slices.ContainsFunc(now, func(n entry) bool { return n.Name == e.Name && n.Version == e.Version })
@@ -248,7 +248,7 @@ func (u *upgrade) lock(ctx context.Context, m move, was []entry, pins map[string
 		wanted := "==" + pins[name]
 		// Other platforms may have other versions of it, which must stay possible.
 		if countOf(was, name) > 1 {
-			wanted = "!=" + m.Copy.Version
+			wanted = "!=" + m.Version
 		}
 		args = append(args, "--upgrade-package="+name+wanted)
 	}

@@ -170,7 +170,7 @@ func (r *run) play(withForgeries bool) {
 
 // relock makes the fix as an agent would.
 func (r *run) relock() tree.Patch {
-	for _, release := range strings.Split(r.want, ", ") {
+	for release := range strings.SplitSeq(r.want, ", ") {
 		if !slices.ContainsFunc(r.before, func(known string) bool { return strings.HasPrefix(known+" ", release+" ") }) {
 			r.publish([]string{release})
 		}
