@@ -30,14 +30,36 @@ func bundleOf(tasks []task) findings.Group {
 // runBundle fixes a repository's packages on one branch.
 func (f *Fixer) runBundle(ctx context.Context, site *site, tasks []task, lifetime time.Duration, dryRun bool) {
 	bundle := bundleOf(tasks)
-	offered, settled, err := site.guardBundle(ctx, bundle, dryRun)
-	if !settled && err == nil {
-		var s *Source
-		if s, err = f.fetch(ctx, site, "", lifetime); err == nil {
-			offered, tasks, err = s.fixBundle(ctx, bundle, tasks, dryRun)
-			s.closeInto(ctx, &offered)
+	offered, holds, err := site.guardBundle(ctx, bundle, dryRun)
+	if err != nil || offered.Status != "" && holds == nil {
+		f.share(offered, tasks, err)
+		return
+	}
+	// A pull request that is there answers only for the packages that it holds.
+	var answered, rest []task
+	for _, t := range tasks {
+		if slices.Contains(holds, site.branches.key(t.group)) {
+			answered = append(answered, t)
+		} else {
+			rest = append(rest, t)
 		}
 	}
+	if f.share(offered, answered, nil); len(rest) == 0 {
+		return
+	}
+	s, err := f.fetch(ctx, site, "", lifetime)
+	if err == nil {
+		offered, rest, err = s.fixBundle(ctx, bundle, rest, dryRun)
+		s.closeInto(ctx, &offered)
+	}
+	if holds != nil && (offered.Status == Skipped || offered.Status == Declined) {
+		offered.Detail = "the pull request for these findings was made without this fix; make it without grouping"
+	}
+	f.share(offered, rest, err)
+}
+
+// share gives each task the outcome of the branch that they have in common.
+func (f *Fixer) share(offered Result, tasks []task, err error) {
 	for i, t := range tasks {
 		r := t.result
 		if r.Branch, r.Commit, r.PRURL, r.PRNumber, r.Error = offered.Branch, offered.Commit, offered.PRURL, offered.PRNumber, offered.Error; i == 0 {
@@ -51,27 +73,26 @@ func (f *Fixer) runBundle(ctx context.Context, site *site, tasks []task, lifetim
 	}
 }
 
-func (s *site) guardBundle(ctx context.Context, bundle findings.Group, dryRun bool) (result Result, settled bool, err error) {
+// guardBundle returns a result with a status if nothing is to be published, and the keys of the groups that a pull request holds already.
+func (s *site) guardBundle(ctx context.Context, bundle findings.Group, dryRun bool) (result Result, holds []string, err error) {
 	ctx, cancel := s.fixer.withDeadline(ctx, 0)
 	defer cancel()
 	pulls, err := s.pullRequests(ctx, bundle)
 	if err != nil {
-		return result, false, err
+		return result, nil, err
 	}
 	st, err := s.stand(ctx, pulls, bundle)
 	if st.status != "" && err == nil {
-		return s.settle(ctx, st, bundle, dryRun), true, nil
+		return s.settle(ctx, st, bundle, dryRun), st.current.Marker.Holds, nil
 	} else if s.addsOne(st) && s.openCount(pulls) >= s.fixer.opts.MaxOpen {
 		s.fixer.overCap(&result)
 	}
-	return result, result.Status != "", err
+	return result, nil, err
 }
 
 // fixBundle makes each fix on top of the last, and publishes them as one commit. It returns the tasks that this holds.
 func (s *Source) fixBundle(ctx context.Context, bundle findings.Group, tasks []task, dryRun bool) (offered Result, held []task, err error) {
-	if tip, exists := s.git.Tip(s.branches.name(bundle)); exists && !s.repo.takesPullRequests() && s.isOurs(tip, bundle) && tip.Parent == s.git.Base {
-		return s.skipped(bundle, "the branch already holds this fix"), tasks, nil
-	}
+	tip, exists := s.git.Tip(s.branches.name(bundle))
 	// An agent's run is remembered by its base, which a stack of fixes does not keep.
 	plain, site := *s.fixer, *s.site
 	plain.opts.Agent, site.fixer = nil, &plain
@@ -100,6 +121,9 @@ func (s *Source) fixBundle(ctx context.Context, bundle findings.Group, tasks []t
 	proof, err := s.proveBundle(ctx, bundle, held, patch)
 	if err == nil {
 		offered, err = s.publish(ctx, proof, dryRun)
+	}
+	if exists && offered.Commit == tip.ID && !s.repo.takesPullRequests() {
+		offered = s.skipped(bundle, "the branch already holds this fix")
 	}
 	return offered, held, err
 }
@@ -154,7 +178,7 @@ func (s *Source) proveBundle(ctx context.Context, bundle findings.Group, held []
 		}
 		all.Changes, all.Notes = append(all.Changes, r.Changes...), append(all.Notes, r.Notes...)
 		all.Lockfiles = slices.Compact(slices.Sorted(slices.Values(append(all.Lockfiles, r.Lockfiles...))))
-		whole.about = append(whole.about, t.group.Findings...)
+		whole.about, whole.marker.Holds = append(whole.about, t.group.Findings...), append(whole.marker.Holds, s.branches.key(t.group))
 	}
 	return whole, nil
 }

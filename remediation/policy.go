@@ -72,7 +72,8 @@ func (p Policy) excuses(row findings.Finding, repo repository) string {
 		_, pkg := findings.Spell(row.Ecosystem, i.Package)
 		isOver := i.Until != "" && i.Until < time.Now().UTC().Format(time.DateOnly)
 		isNamed := i.Advisory == "" || slices.ContainsFunc(row.IDs(), func(id string) bool { return strings.EqualFold(id, strings.TrimSpace(i.Advisory)) })
-		if !isOver && isNamed && names.Matches([]string{cmp.Or(pkg, "*")}, row.Package) && names.Matches([]string{cmp.Or(i.Repo, "*")}, cmp.Or(repo.slug, repo.basename)) {
+		isHere := i.Repo == "" || names.Matches([]string{i.Repo}, cmp.Or(repo.slug, repo.basename)) || names.Matches([]string{i.Repo}, cmp.Or(repo.slug, row.Repo))
+		if !isOver && isNamed && isHere && names.Matches([]string{cmp.Or(pkg, "*")}, row.Package) {
 			return strings.Replace("ignored until "+i.Until+": "+i.Reason, " until :", ":", 1)
 		}
 	}

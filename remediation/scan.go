@@ -52,6 +52,12 @@ func (f *Fixer) Scan(ctx context.Context, repo, base string) (report findings.Re
 	f.opts.Logger.InfoContext(ctx, "looking for advisories", "repo", s.repo.name, "packages", len(packages))
 	report, err = f.opts.Advisories.Find(ctx, packages)
 	report.LeftOut = append(report.LeftOut, unknown...)
+	isLookedUp := func(p ecosystem.Package) bool {
+		return !slices.ContainsFunc(report.LeftOut[:len(report.LeftOut)-len(unknown)], func(left findings.LeftOut) bool { return left.Package == p.File })
+	}
+	if len(report.LeftOut) > 0 && !slices.ContainsFunc(packages, isLookedUp) {
+		faults = append(faults, fmt.Errorf("no package could be looked up: %s", report.LeftOut[0].Reason))
+	}
 	return report, inStep(ctx, "scan", errors.Join(append(faults, err)...))
 }
 

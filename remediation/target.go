@@ -46,16 +46,20 @@ func (f *Fixer) target(group findings.Group) (t target, err error) {
 	return t, err
 }
 
+// mountPoints are where scanners in containers are given a repository.
+var mountPoints = []string{"app", "code", "project", "repo", "scan", "src", "work", "workspace"}
+
 // target also finds the files that a scanner named by their paths on its own machine.
 func (s *Source) target(group findings.Group) (target, error) {
 	t, err := s.fixer.target(group)
 	for i, named := range t.Manifests {
-		for rest, more := named, true; more; _, rest, more = strings.Cut(rest, "/") {
-			if s.files[rest].IsRegular() {
+		top, below, _ := strings.Cut(named, "/")
+		isOurs := len(s.files.Paths(func(name string) bool { return strings.HasPrefix(name, top+"/") })) > 0
+		for rest, more := below, !isOurs; more; _, rest, more = strings.Cut(rest, "/") {
+			// One directory too many is more likely one of the repository's that is gone.
+			if s.files[rest].IsRegular() && (rest != below || slices.Contains(mountPoints, top)) {
 				t.Manifests[i] = rest
 				break
-			} else if top, _, _ := strings.Cut(named, "/"); rest == named && len(s.files.Paths(func(name string) bool { return strings.HasPrefix(name, top+"/") })) > 0 {
-				break // it is a path of the repository, to a file that is gone
 			}
 		}
 	}

@@ -32,8 +32,8 @@ owner/name are its open Dependabot alerts. Those of any other REPO come from
 its lockfiles, whose packages are sent to OSV unless you give --osv-db.
 REPO is left out with --org, and may be if every finding names its repo.
 
-No work tree is touched. The repository's code runs only in a sandbox, and only
-under REMEDIATION_CHECK_COMMAND or a coding agent.
+No work tree is touched. The repository's code runs only in a sandbox: as a
+package manager's plug-in or build, or under REMEDIATION_CHECK_COMMAND or an agent.
 
 An agent costs money and sends source to its provider, so it is used only when
 --agent or a SANDBOX_AGENT_* setting asks. A dry run calls it too, and keeps its

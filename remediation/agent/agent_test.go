@@ -73,7 +73,7 @@ func TestAlwaysLeavesTheBumpToTheAgent(t *testing.T) {
 	w := newWorld(t, nil).with(`grep -q v1.0.0 go.mod; go get ` + lib + `@v1.2.0; exit 3`)
 	w.opts.AlwaysAgent = true
 	testkit.Contains(t, fmt.Sprint(w.fix(remediation.Fixed).Notes), "the agent stopped early", "code 3", "v1.1.0, and the agent chose otherwise")
-	testkit.Contains(t, w.prompt(), `"to": "v1.1.0"`)
+	testkit.Contains(t, w.prompt(), `"to":"v1.1.0"`)
 	w.req.Findings = fixtest.Rows("go", "example.test/absent", "< 1.0.0")
 	w.fix(remediation.NotAffected)
 	w.paid(1)
@@ -84,7 +84,7 @@ func TestAFailedPackageManagerCallsTheAgent(t *testing.T) {
 	w.modules.Publish(lib, files{"gone/gone.go": "package gone\n"}, "v1.0.5")
 	w.rebuild(files{"old.go": "package app\n\nimport _ \"" + lib + "/gone\"\n"}, "get "+lib+"@v1.0.5", "mod tidy")
 	w.fix(remediation.Fixed)
-	testkit.Contains(t, w.prompt(), `"of": "the package manager"`, lib+"/gone", `"plan_is_carried_out": false`)
+	testkit.Contains(t, w.prompt(), `"of":"the package manager"`, lib+"/gone", `"plan_is_carried_out":false`)
 }
 
 func TestSlowAFixUnderAnotherMajorPath(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -14,8 +15,14 @@ import (
 // maxTitleRows is how far down the header may be.
 const maxTitleRows = 20
 
+var (
+	// lineEnd may be a lone CR, as in Excel's "CSV (Macintosh)".
+	lineEnd   = regexp.MustCompile(`\r\n?`)
+	camelHump = regexp.MustCompile(`([a-z])([A-Z])`)
+)
+
 func (c *collector) readCSV(data []byte) error {
-	rest := data
+	rest := lineEnd.ReplaceAll(data, []byte("\n"))
 	for skipped := 0; skipped <= maxTitleRows && len(rest) > 0; skipped++ {
 		line, after, _ := bytes.Cut(rest, []byte("\n"))
 		for _, separator := range ",;\t|" {
@@ -36,7 +43,7 @@ func newTable(data []byte, separator rune) *csv.Reader {
 
 func keysOf(cells []string) (keys []string) {
 	for _, cell := range cells {
-		keys = append(keys, strings.Join(strings.Fields(strings.ReplaceAll(strings.ToLower(cell), "-", " ")), "_"))
+		keys = append(keys, strings.Join(strings.Fields(strings.ReplaceAll(strings.ToLower(camelHump.ReplaceAllString(cell, "$1 $2")), "-", " ")), "_"))
 	}
 	return keys
 }

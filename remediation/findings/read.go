@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"regexp"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -15,6 +16,9 @@ import (
 )
 
 const maxReport = 512 << 20
+
+// jsonStart is not that of a title such as "[Draft] Findings".
+var jsonStart = regexp.MustCompile(`^(\{|\[(\s*null|[^\pL]|$))`)
 
 // Report is what a scanner found.
 type Report struct {
@@ -44,7 +48,7 @@ func Read(r io.Reader) (Report, error) {
 	switch content := bytes.TrimSpace(data); {
 	case len(content) == 0:
 		err = errors.New("it is empty; a report with no findings is []")
-	case content[0] == '[' || content[0] == '{':
+	case jsonStart.Match(content):
 		err = c.readJSON(data)
 	default:
 		err = c.readCSV(data)
@@ -114,7 +118,7 @@ func (c *collector) readValue(value gjson.Result) error {
 		c.grype(keys)
 	case has("auditReportVersion"), has("advisories") && has("metadata"):
 		c.npmAudit(keys)
-	case has("results") && (has("experimental_config") || keys["results"].Get("#").Int() == 0 || keys["results"].Get("0.source").Exists()):
+	case has("results") && (has("experimental_config") || isEmpty(keys["results"]) && len(keys) == 1 || keys["results"].Get("0.source").Exists()):
 		c.osvScanner(keys["results"])
 	case keys["config"].Get("protocol_version").Exists():
 		c.goRecords = map[string]gjson.Result{}
@@ -126,6 +130,10 @@ func (c *collector) readValue(value gjson.Result) error {
 		c.row(decodeRow([]byte(value.Raw)))
 	}
 	return nil
+}
+
+func isEmpty(list gjson.Result) bool {
+	return list.Type == gjson.Null || list.IsArray() && list.Get("#").Int() == 0
 }
 
 func decodeRow(raw json.RawMessage) (Finding, error) {

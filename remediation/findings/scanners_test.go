@@ -92,6 +92,8 @@ func TestWhatIsNoReportIsRefused(t *testing.T) {
 		"npm warn something\n{}":                                      "neither CSV with the columns ecosystem and package, nor JSON",
 		`{"error": {"code": "ENOLOCK", "summary": "No lockfile"}}`:    `no report, but an error: "No lockfile"`,
 		`{"message": "Bad credentials", "status": "401"}`:             "Bad credentials",
+		`{"results": [], "errors": [{"message": "it failed"}]}`:       "is not from Dependabot",
+		`{"results": {"a": [1]}}`:                                     "is not from Dependabot",
 		`{"runs": [], "version": "2.1.0"}`:                            "is not from Dependabot",
 		`{"results": [{"package": "leaf", "status": "fixed"}]}`:       "none of the keys",
 		"ecosystem,package,vulnerable_version_range\nnpm,a,>= 1, < 2": "row 1 (line 2): it has 4 cells",
@@ -100,6 +102,15 @@ func TestWhatIsNoReportIsRefused(t *testing.T) {
 	} {
 		_, err := findings.Read(strings.NewReader(text))
 		testkit.ErrorSays(t, err, want)
+	}
+}
+
+func TestCSVAsPeopleSaveIt(t *testing.T) {
+	const clean = "ecosystem,package,vulnerable_version_range\nnpm,leaf,< 1.0.1\n"
+	for _, text := range []string{strings.ReplaceAll(clean, "\n", "\r"), "[Draft] Findings\n" + clean, strings.Replace(clean, "vulnerable_version_range", "VulnerableVersionRange", 1)} {
+		report, err := findings.Read(strings.NewReader(text))
+		testkit.Must(t, err)
+		testkit.Equal(t, report.Findings, []findings.Finding{{Ecosystem: "npm", Package: "leaf", VulnerableVersionRange: "< 1.0.1"}})
 	}
 }
 

@@ -109,6 +109,7 @@ type Marker struct {
 	Version string `json:"version,omitempty"`
 	// Holds are all the package's versions on the branch, and Left are those of
 	// them that are vulnerable still. Moved are those that it takes away.
+	// If it fixes several packages, Holds has the key of each instead.
 	Holds []string `json:"holds,omitempty"`
 	Left  []string `json:"left,omitempty"`
 	Moved []string `json:"moved,omitempty"`

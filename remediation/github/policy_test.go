@@ -61,9 +61,10 @@ func TestABundleIsOnePullRequest(t *testing.T) {
 		testkit.Equal(t, w.pushPlace().Git("log", "--format=%s", "trunk.."+results[1].Branch), "Bump 2 dependencies")
 		testkit.Contains(t, w.repo.Pulls()[1].Body, "bark from 1.0.0 to 1.0.1", "root from 1.0.0 to 1.0.2")
 
+		// It answers only for what it holds, and nothing is upgraded again.
 		opened := w.sandboxes.Load()
-		w.run(req, skipped, skipped, skipped, skipped)
-		testkit.Equal(t, w.sandboxes.Load(), opened)
+		w.run(req, remediation.NotAffected, skipped, skipped, skipped)
+		testkit.Equal(t, w.sandboxes.Load(), opened+1)
 
 		// New findings give a new one, in its place.
 		req.Findings = append(req.Findings, fixtest.Rows("npm", "root", "< 1.0.3")...)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -173,6 +174,18 @@ func TestSlowForgeriesOfOtherLockfiles(t *testing.T) {
 			"a setting":               fixtest.Set("pnpm-workspace.yaml", "dangerouslyAllowAllBuilds: true\n", "configures"),
 			"another source": fixtest.Replace(lock, `(leaf@npm:1.0.1)"|(leaf@1.0.1:\n +resolution: \{)|(resolved ")[^"]*(/leaf/-/)`,
 				map[bool]string{true: `$1::__archiveUrl=https%3A%2F%2Fother.test"`, false: map[bool]string{true: "${2}tarball: https://other.test/x.tgz, ", false: "${3}https://other.test$4"}[m.isPNPM()]}[m.isBerry()], "new download source"),
+		}
+		switch {
+		case m.isPNPM():
+			forgeries["a decoy under a snapshot's key"] = fixtest.Forgery{Refusal: "checksum", Alter: func(patch map[string]string, _ func(string) string) {
+				packages, snapshots, _ := strings.Cut(patch[lock], "\nsnapshots:")
+				entry := regexp.MustCompile(`  leaf@1.0.1:\n(.*sha512-)(.*\n)`)
+				patch[lock] = entry.ReplaceAllString(packages, "  leaf@1.0.1(bud@1.0.0):\n$1$2\n  leaf@1.0.1:\n${1}AAAA$2") + "\nsnapshots:" + strings.ReplaceAll(snapshots, "1.0.1", "1.0.1(bud@1.0.0)")
+			}}
+		case m.isBerry():
+			forgeries["a false workspace behind a decoy"] = fixtest.Replace(lock, `"leaf@npm:\^1.0.0":`, "$0\n  version: 1.0.0\n  resolution: \"leaf@workspace:x\"\n\n\"leaf@^1.0.0\":", "repeats a descriptor")
+		default:
+			forgeries["a descriptor behind a bare comma"] = fixtest.Replace(lock, `(?m)^bud@\^1.0.0`, "$0, bud@1.0.0,leaf@^1.0.0", "not as Yarn writes it")
 		}
 		if !m.isBerry() {
 			forgeries["another checksum"] = fixtest.Replace(lock, `(leaf@[^\n]*\n(?:.*\n){0,2}.*integrity:? sha512-)`, "${1}AAAA", "checksum")

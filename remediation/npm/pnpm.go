@@ -77,9 +77,9 @@ func loadPNPM(read reader, p *project, text string) error {
 	byKey, keys := map[string]*node{}, slices.Sorted(maps.Keys(lock.Snapshots))
 	for _, key := range keys {
 		id, _, _ := strings.Cut(key, "(")
-		entry, ok := lock.Packages[key]
-		if !ok {
-			entry = lock.Packages[id]
+		entry := lock.Packages[id]
+		if p.format == 6 {
+			entry = lock.Packages[key]
 		}
 		byKey[key] = p.stored(fmt.Sprint(id, entry.Resolution), pnpmNode(strings.TrimPrefix(id, "/"), entry))
 		byKey[key].patched = byKey[key].patched || entry.Patched || strings.HasPrefix(key[len(id):], "(patch_hash=")

@@ -45,7 +45,7 @@ func unquote(word string) string {
 func parseYarn(text string) (entries []*yarnEntry, err error) {
 	var entry *yarnEntry
 	var parents []string
-	seen := map[string]bool{}
+	seen := map[string]*yarnEntry{}
 	for n, line := range strings.Split(longKey.ReplaceAllString(strings.NewReplacer("\r\n", "\n", "\uFEFF", "").Replace(text), "$1:"), "\n") {
 		header, isHeader := strings.CutSuffix(line, ":")
 		switch match := yarnLine.FindStringSubmatch(line); {
@@ -53,10 +53,11 @@ func parseYarn(text string) (entries []*yarnEntry, err error) {
 		case isHeader && line[0] != ' ':
 			entry, parents = &yarnEntry{fields: map[string]string{}}, nil
 			for descriptor := range strings.SplitSeq(header, ", ") {
-				if descriptor = strings.Trim(descriptor, `"`); seen[descriptor] || strings.Contains(descriptor, `\`) {
-					return nil, fmt.Errorf("line %d repeats a descriptor, or has an escape", n+1)
+				descriptor = strings.Trim(descriptor, `"`)
+				if other := seen[plainDescriptor(descriptor)]; other != nil && other != entry || strings.ContainsAny(descriptor, `\,"`) {
+					return nil, fmt.Errorf("line %d repeats a descriptor, or is not as Yarn writes it", n+1)
 				}
-				seen[descriptor], entry.descriptors = true, append(entry.descriptors, descriptor)
+				seen[plainDescriptor(descriptor)], entry.descriptors = entry, append(entry.descriptors, descriptor)
 			}
 			entries = append(entries, entry)
 		case match == nil || entry == nil || len(match[1])/2 > len(parents)+1:
@@ -90,6 +91,11 @@ func plain(wanted string) spec {
 	return spec(wanted)
 }
 
+func plainDescriptor(descriptor string) string {
+	name, wanted := splitDescriptor(descriptor)
+	return name + "@" + string(plain(wanted))
+}
+
 func (e *yarnEntry) needs() map[string]need {
 	needs := map[string]need{}
 	for key, wanted := range e.fields {
@@ -119,11 +125,12 @@ func (e *yarnEntry) node(descriptor string, tool manager) *node {
 		return n
 	}
 	resolution := e.fields["resolution"]
-	if match := builtInPatch.FindStringSubmatch(resolution); strings.Contains(resolution, "@workspace:") || descriptor == "__metadata" ||
+	resolvedName, reference := splitDescriptor(resolution)
+	if match := builtInPatch.FindStringSubmatch(resolution); strings.HasPrefix(reference, "workspace:") || descriptor == "__metadata" ||
 		match != nil && match[1] == match[2] && match[3] == n.version && strings.HasPrefix(wanted, "patch:") {
 		return nil
 	}
-	n.name, wanted = splitDescriptor(resolution)
+	n.name, wanted = resolvedName, reference
 	locator, archive, _ := strings.Cut(wanted, "::__archiveUrl=")
 	// Its checksum is of Yarn's own zip, which no registry has. A package for some platforms only has none.
 	if n.resolved, _ = url.QueryUnescape(archive); locator != "npm:"+n.version {
@@ -146,8 +153,7 @@ func loadYarn(read reader, p *project, text string, manifests []string) error {
 	for _, entry := range entries {
 		for _, descriptor := range entry.descriptors {
 			if n := entry.node(descriptor, p.manager); n != nil {
-				name, wanted := splitDescriptor(descriptor)
-				byDescriptor[name+"@"+string(plain(wanted))], patched[n.id()] = p.stored(n.fingerprint(), n), patched[n.id()] || n.patched
+				byDescriptor[plainDescriptor(descriptor)], patched[n.id()] = p.stored(n.fingerprint(), n), patched[n.id()] || n.patched
 			}
 		}
 	}

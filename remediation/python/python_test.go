@@ -116,12 +116,19 @@ func TestWhatCannotBeMovedIsNamed(t *testing.T) {
 	w.PyIndex.Publish("leaf", "1.1", nil)
 	w.PyIndex.Publish("mid", "1.0", nil, "leaf==1.0")
 	for says, project := range map[string]files{
-		"does not pin leaf":           {"requirements.txt": "leaf\n"},
-		"pin leaf":                    {"requirements.txt": "-e git+https://git.test/leaf#egg=leaf\n"},
-		"come from https://ours.test": {"requirements.txt": "-i https://user:pass@ours.test/simple\nleaf==1.0\n"},
-		"uv.lock cannot be read":      {"uv.lock": "<<<<<<< HEAD\n"},
-		"Pipfile.lock belongs":        {"Pipfile.lock": `{"default": {"leaf": {}}}`},
-		"all versions of mid depend":  {"requirements.txt": "leaf==1.0\nmid==1.0\n"},
+		"does not pin leaf":             {"requirements.txt": "leaf\n"},
+		"pin leaf":                      {"requirements.txt": "-e git+https://git.test/leaf#egg=leaf\n"},
+		"come from https://ours.test":   {"requirements.txt": "-i https://user:pass@ours.test/simple\nleaf==1.0\n"},
+		"uv.lock cannot be read":        {"uv.lock": "<<<<<<< HEAD\n"},
+		"another package may bring in":  {"requirements.txt": "mid==1.0\n"},
+		"includes deps/base.txt":        {"requirements.txt": "-r deps/base.txt\n", "deps/base.txt": "leaf==1.0\n"},
+		"requirements.txt does not pin": {"requirements.txt": "leaf<1.1\n", "requirements-docs.txt": "leaf==1.1\n"},
+		"setup.py belongs":              {"requirements.txt": "-e .\n", "setup.py": "setup(install_requires=['leaf==1.0'])\n"},
+		"pyproject.toml does not pin":   {"pyproject.toml": "[tool.poetry.group.dev.dependencies]\nleaf = \"1.0\"\n", "requirements.txt": "# see pyproject.toml\n"},
+		"not pin leaf, so":              {"requirements.txt": "./wheels/leaf-1.0-py3-none-any.whl\n"},
+		"unsatisfiable":                 {"requirements.txt": "leaf==1.0\nmid>=1.0\n"},
+		"Pipfile.lock belongs":          {"Pipfile.lock": `{"default": {"leaf": {}}}`},
+		"all versions of mid depend":    {"requirements.txt": "leaf==1.0\nmid==1.0\n"},
 	} {
 		result := fixtest.Fix(t, w.Driver(), testkit.NewRepo(t, nil).Commit(project), fixtest.Rows("pip", "leaf", "< 1.1"), remediation.Failed)
 		testkit.Contains(t, strings.Join(strings.Fields(result.Error), " "), says)
@@ -136,6 +143,7 @@ func TestForgeries(t *testing.T) {
 			"marker":   fixtest.Replace("requirements.txt", "1.0.1", `1.0.1 ; python_version < "2"`, "marker"),
 			"index":    fixtest.Replace("requirements.txt", "^", "--extra-index-url https://other.test\n", "download source"),
 			"URL":      fixtest.Replace("requirements.txt", "^", "other @ https://other.test/x.whl\n", "download source"),
+			"unpinned": fixtest.Replace("requirements.txt", "^", "other\n", "no version to check"),
 			"config":   fixtest.Set("uv.toml", "x = 1", "configures"),
 		},
 		"uv": {
@@ -143,6 +151,8 @@ func TestForgeries(t *testing.T) {
 			"address":  fixtest.Replace("uv.lock", `url = "http://`, `url = "http://other.test/`, "address"),
 			"registry": fixtest.Replace("uv.lock", `registry = "http://`, `registry = "http://other.test/`, "download source"),
 			"own":      fixtest.Replace("uv.lock", `registry = ".*"`, `editable = "x"`, "taken out"),
+			"beside":   fixtest.Replace("uv.lock", `$`, "\n[[package]]\nname = \"leaf\"\nversion = \"1.0.0\"\nsource = { directory = \"x\" }\n", "in a directory"),
+			"manifest": fixtest.Set("pyproject.toml", pyproject("leaf==1.0.0"), "does not allow"),
 			"sources":  fixtest.Set("pyproject.toml", pyproject("leaf")+"[tool.uv.sources]\nleaf = {path = \"x\"}\n", "configures"),
 		},
 	} {

@@ -57,7 +57,9 @@ type requirements struct {
 func parseRequirements(text string) (file requirements) {
 	for _, span := range logicalLine.FindAllStringIndex(text, -1) {
 		line := text[span[0]:span[1]]
-		if r, ok := parseRequirement(line, span[0]); ok {
+		if name := archiveName.FindStringSubmatch(line); name != nil {
+			file.requirements = append(file.requirements, requirement{name: normal(name[1]), url: strings.TrimSpace(line)})
+		} else if r, ok := parseRequirement(line, span[0]); ok {
 			file.requirements = append(file.requirements, r)
 		} else if line = strings.Join(strings.Fields(comment.ReplaceAllString(strings.TrimPrefix(line, "\uFEFF"), "")), " "); line != "" {
 			if file.others = append(file.others, line); egg.MatchString(line) {
@@ -70,11 +72,18 @@ func parseRequirements(text string) (file requirements) {
 	return file
 }
 
+// archiveName begins a line that is the path or the URL of a wheel or a source archive.
+var archiveName = regexp.MustCompile(`^\s*(?:[^@#\s]*(?:://\S*)?/)?([A-Za-z0-9][\w.-]*?)-\d[^/\s]*\.(?:whl|tar\.gz|tgz|zip)(?:$|[\s;\[]|#sha)`)
+
 // leadingName begins a requirement that cannot be read to its end.
 var leadingName = regexp.MustCompile(`^([A-Za-z0-9][\w.-]*)\s*[\[<>=!~;]`)
 
+func (r requirement) line() string {
+	return strings.TrimSuffix(r.name+r.extras+r.specifier+" ; "+r.marker, " ; ") + "\n"
+}
+
 func (r requirement) entry() entry {
-	e := entry{Entry: locked.Entry{Name: r.name, Checksums: r.hashes}}
+	e := entry{Entry: locked.Entry{Name: r.name, Checksums: r.hashes}, specifier: r.specifier}
 	if r.url != "" {
 		e.Source = locked.Elsewhere + r.url
 	}

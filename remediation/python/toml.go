@@ -44,18 +44,20 @@ func tables(value any) (found []table) {
 }
 
 // parseLock reads uv's or Poetry's. A checksum is a file's name or address, and its hash.
-func parseLock(text string) (found []entry, err error) {
+// own has the names and places of the packages that are in directories of the project.
+func parseLock(text string) (found []entry, own []string, err error) {
 	var lock table
 	if err := toml.Unmarshal([]byte(text), &lock); err != nil {
-		return nil, err
+		return nil, nil, err
 	} else if lock["version"] == nil && lock["metadata"] == nil {
-		return nil, errors.New("it has no version")
+		return nil, nil, errors.New("it has no version")
 	}
 	for _, p := range tables(lock["package"]) {
 		e, source := locked.Entry{Name: normal(textOf(p, "name")), Version: textOf(p, "version")}, within(p, "source")
 		switch {
 		case source["virtual"] != nil || source["editable"] != nil || source["directory"] != nil || source["type"] == "directory":
-			continue // the project's own
+			own = append(own, fmt.Sprint(e.Name, source))
+			continue
 		case source == nil || source["registry"] != nil && len(source) == 1 || source["type"] == "legacy":
 			e.Source = cmp.Or(textOf(source, "registry"), textOf(source, "url"))
 		default:
@@ -66,7 +68,7 @@ func parseLock(text string) (found []entry, err error) {
 		}
 		found = append(found, entry{Entry: e})
 	}
-	return found, nil
+	return found, own, nil
 }
 
 // project is a pyproject.toml.
@@ -119,7 +121,11 @@ func parseProject(text string) (p project, err error) {
 		r, _ := parseRequirement(line, 0)
 		p.requirements = append(p.requirements, requirement{name: r.name, url: line})
 	}
-	for _, name := range slices.Sorted(maps.Keys(within(poetry, "dependencies"))) {
+	ofPoetry := slices.AppendSeq(slices.Collect(maps.Keys(within(poetry, "dependencies"))), maps.Keys(within(poetry, "dev-dependencies")))
+	for group := range within(poetry, "group") {
+		ofPoetry = slices.AppendSeq(ofPoetry, maps.Keys(within(poetry, "group", group, "dependencies")))
+	}
+	for _, name := range slices.Sorted(slices.Values(ofPoetry)) {
 		if name != "python" {
 			p.requirements = append(p.requirements, requirement{name: normal(name)})
 		}

@@ -88,7 +88,7 @@ func (u *upgrade) least(ctx context.Context, m move, held []requirement, isMovin
 		case e.Version == "":
 			continue // pip will pick it
 		}
-		input.WriteString(strings.TrimSuffix(r.name+r.extras+r.specifier+" ; "+r.marker, " ; ") + "\n")
+		input.WriteString(r.line())
 	}
 	args := []string{"pip", "compile", "-", "--no-config", "--no-header", "--no-annotate", "--resolution=lowest-direct", "--output-file=" + scratch}
 	version := compiledFor.FindStringSubmatch(string(u.files[path.Join(path.Dir(m.File), ".python-version")].Data) + "\n" + string(u.files[m.File].Data))
@@ -150,8 +150,25 @@ func (u *upgrade) inRequirements(ctx context.Context, m move) error {
 		text = text[:r.start] + r.rewrite(text, raise(r.specifier, to), hashes) + text[r.end:]
 		u.keep(widen(u.files, m.File, r.name, to))
 	}
+	// Lines with no pin had no say so far. A file that did not resolve before is not held to it.
+	if kindOf(m.File) == isRequirements && slices.ContainsFunc(listed, func(r requirement) bool { return r.url == "" && r.entry().Version == "" }) {
+		if err := u.resolve(ctx, m.File, text); err != nil && u.resolve(ctx, m.File, string(u.files[m.File].Data)) == nil {
+			return err
+		}
+	}
 	u.keepText(m.File, text)
 	return nil
+}
+
+// resolve fails if what a file asks of the index cannot be installed together.
+func (u *upgrade) resolve(ctx context.Context, name, text string) error {
+	var input strings.Builder
+	for _, r := range parseRequirements(text).requirements {
+		if r.url == "" {
+			input.WriteString(r.line())
+		}
+	}
+	return u.uv(ctx, name, "", input.String(), "pip", "compile", "-", "--no-config")
 }
 
 func (u *upgrade) hashes(ctx context.Context, name, version string) (hashes []string, err error) {
@@ -203,7 +220,7 @@ func (u *upgrade) inUVLock(ctx context.Context, m move) error {
 	was, _ := entries(u.files, m.File)
 	pins := map[string]string{u.pkg: m.options[0]}
 	text, err := u.lock(ctx, m, was, pins)
-	now, _ := parseLock(text)
+	now, _, _ := parseLock(text)
 	held := []requirement{{name: u.pkg, specifier: "==" + m.Version}}
 	for _, e := range was {
 		// If uv found no way, any package may be what holds it back.

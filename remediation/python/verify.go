@@ -26,10 +26,12 @@ func (d *Driver) Verify(ctx context.Context, claim ecosystem.Claim) (evidence ec
 		case !claim.Before[name].IsRegular():
 			err = errors.New("it is a new manifest or lockfile")
 		case kind == isUnread:
-			if hasNoLock(claim.Before, name) {
+			if hasNoLock(claim.Before, name, claim.Package) {
 				evidence.Unread = append(evidence.Unread, name)
 			}
 			continue
+		case kind == isUVLock || kind == isPoetryLock:
+			err = checkLock(claim, name)
 		case kind == isProject:
 			onlyVersions, err = checkProject(was, now)
 		case kind == isRequirements || kind == isInput:
@@ -49,6 +51,24 @@ func (d *Driver) Verify(ctx context.Context, claim ecosystem.Claim) (evidence ec
 		}
 	}
 	return evidence, nil
+}
+
+// checkLock refuses what would install another version than the lockfile's entry says.
+func checkLock(claim ecosystem.Claim, name string) error {
+	was, wasOwn, wasErr := parseLock(string(claim.Before[name].Data))
+	now, nowOwn, nowErr := parseLock(string(claim.After[name].Data))
+	if err := cmp.Or(wasErr, nowErr); err != nil {
+		return err
+	} else if !slices.Equal(wasOwn, nowOwn) {
+		return errors.New("a package in a directory was added, moved or taken out")
+	}
+	for _, e := range now {
+		isNew := e.Name == claim.Package && !slices.ContainsFunc(was, func(old entry) bool { return old.Name == e.Name && old.Version == e.Version })
+		if isNew && kindOf(name) == isUVLock && len(widen(claim.After, name, e.Name, e.Version)) > 0 {
+			return fmt.Errorf("a pyproject.toml does not allow %s %s, so uv would lock again", e.Name, e.Version)
+		}
+	}
+	return nil
 }
 
 func checkProject(wasText, nowText string) (onlyVersions bool, err error) {
@@ -75,8 +95,12 @@ func checkRequirements(was, now []requirement) error {
 			return fmt.Errorf("%s was taken out, unpinned, or given another marker or download source", r.name)
 		}
 	}
-	if at := slices.IndexFunc(now, func(r requirement) bool { return r.url != "" && !had[key(r)] }); at >= 0 {
-		return fmt.Errorf("%s has a new download source", now[at].name)
+	for _, r := range now {
+		if e := r.entry(); !had[key(r)] && r.url != "" {
+			return fmt.Errorf("%s has a new download source", r.name)
+		} else if !had[key(r)] && e.Version+e.floor == "" {
+			return fmt.Errorf("%s is new, and has no version to check", r.name)
+		}
 	}
 	return nil
 }
