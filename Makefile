@@ -6,6 +6,9 @@ export REPO FINDINGS
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 WORKFLOWCHECK := go.temporal.io/sdk/contrib/tools/workflowcheck@v0.6.0
 
+# Nothing needs cgo, and with one setting the checks, the tests and the binaries share one compilation.
+export CGO_ENABLED := 0
+
 # Where the set-up puts a program that the system has no package for.
 export PATH := $(PATH):$(CURDIR)/build/tools/bin
 FOR_TESTS := git bwrap socat podman runc curl node npm ssh-keygen python3 venv uv temporal postgres
@@ -29,7 +32,7 @@ test-all: test
 ## race: run the tests of make test under the race detector, but for the packages that mostly wait on package managers
 race:
 	@sh internal/scripts/setup.sh $(FOR_TESTS) gcc
-	go test -race -skip '^TestSlow' -timeout 20m $$(go list ./... | grep -vE '/(npm|golang|cmd/cofferdam|examples/.*)$$')
+	CGO_ENABLED=1 go test -race -skip '^TestSlow' -timeout 20m $$(go list ./... | grep -vE '/(npm|golang|cmd/cofferdam|examples/.*)$$')
 
 ## lint: type-check and lint all code, tests too, and check that workflows are deterministic
 lint:
@@ -39,8 +42,8 @@ lint:
 
 ## cross: check that the binaries build for macOS and for Linux on arm64
 cross:
-	GOOS=darwin GOARCH=arm64 CGO_ENABLED=0 go build ./...
-	GOOS=linux GOARCH=arm64 CGO_ENABLED=0 go build ./...
+	GOOS=darwin GOARCH=arm64 go build ./...
+	GOOS=linux GOARCH=arm64 go build ./...
 
 ## bench: compare one fix with the bare commands, count the rate limit that watching spends, and measure the key proxy and a large run
 bench:
@@ -51,4 +54,4 @@ bench:
 	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./workflow
 
 build:
-	@CGO_ENABLED=0 go build -o build/ ./cmd/...
+	@go build -o build/ ./cmd/...
