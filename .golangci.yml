@@ -22,6 +22,9 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
+  exclusions:
+    rules:
+      - {path: example_test\.go, linters: [gocritic], text: exitAfterDefer}
 formatters:
   enable:
     - gofmt

@@ -4,6 +4,7 @@ override FINDINGS := $(value FINDINGS)
 export REPO FINDINGS
 
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+ACTIONLINT := github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
 WORKFLOWCHECK := go.temporal.io/sdk/contrib/tools/workflowcheck@v0.6.0
 
 # Nothing needs cgo, and with one setting the checks, the tests and the binaries share one compilation.
@@ -13,7 +14,7 @@ export CGO_ENABLED := 0
 export PATH := $(PATH):$(CURDIR)/build/tools/bin
 FOR_TESTS := git bwrap socat podman runc curl node npm ssh-keygen python3 venv uv temporal postgres
 
-.PHONY: run test test-all race lint cross bench build
+.PHONY: run test test-all race lint cross bench build dist outside
 
 ## run: fix the bundled sample, or REPO with FINDINGS
 run: build
@@ -39,6 +40,7 @@ lint:
 	go vet ./...
 	go run $(GOLANGCI_LINT) run
 	go run $(WORKFLOWCHECK) -test=false ./workflow/...
+	go run $(ACTIONLINT) examples/deploy/github-actions.yml
 
 ## cross: check that the binaries build for macOS and for Linux on arm64
 cross:
@@ -52,6 +54,16 @@ bench:
 	go test -run '^$$' -bench . -benchtime 2x ./githubchecks ./remediation/findings
 	go test -run '^$$' -bench . -benchtime 1000x ./cmd/cofferdam-keyproxy
 	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./workflow
+
+## dist: pack the source of the last commit as build/cofferdam.tar.gz
+dist:
+	@mkdir -p build
+	git archive --prefix=cofferdam/ --output=build/cofferdam.tar.gz HEAD
+
+## outside: install and embed the last commit elsewhere, from a git URL and from that archive
+outside: dist
+	@sh internal/scripts/setup.sh git sandbox
+	sh internal/scripts/outside.sh build/cofferdam.tar.gz
 
 build:
 	@go build -o build/ ./cmd/...

@@ -9,6 +9,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/cofferdam/cofferdam/internal/wait"
 	"github.com/cofferdam/cofferdam/sandbox/keyproxy"
 )
 
@@ -98,11 +99,8 @@ func whileBusy(ctx context.Context, try func() error) error {
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		if err := try(); !errors.Is(err, ErrBusy) {
 			return err
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(pause):
+		} else if err := wait.Sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
 }

@@ -87,7 +87,7 @@ func (r *run) equip(ctx context.Context) (blemish Blemish, err error) {
 	for _, name := range r.req.Tools {
 		if tool, ok := r.find(name); !ok {
 			return blemish, fmt.Errorf("there is no tool %.64q here", name)
-		} else if !tool.ReadOnly && !r.holds(now, BypassPermissions) {
+		} else if tool.Access == Mutating && !r.holds(now, BypassPermissions) {
 			return blemish, Blemish{Blocked, unconfirmed(tool, now).Error()}
 		}
 	}

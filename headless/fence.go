@@ -119,7 +119,7 @@ func (r *run) pass(ctx context.Context, call ToolCall) (value any, fault, err er
 		return nil, Blemish{Blocked, "blocked: " + denial.Error()}, r.audit(ctx, "tool_denied", denial.Error())
 	case call.Fault != "":
 		return nil, errors.New(call.Fault), nil
-	case !tool.ReadOnly:
+	case tool.Access == Mutating:
 		if err := r.audit(ctx, "permission_bypassed", tool.Name+" "+string(call.Args)); err != nil {
 			return nil, nil, err
 		}
@@ -140,7 +140,7 @@ func (r *run) admit(call ToolCall, now Owner) (Tool, error) {
 		return tool, err
 	case !isOffered:
 		return tool, fmt.Errorf("the tool %s is no longer there", call.Tool)
-	case !tool.ReadOnly && !r.holds(now, BypassPermissions):
+	case tool.Access == Mutating && !r.holds(now, BypassPermissions):
 		return tool, unconfirmed(tool, now)
 	case call.Tool == artifactTool && gjson.GetBytes(call.Args, "file").Str != "":
 		return tool, r.grants(now, readTool)

@@ -20,8 +20,8 @@ type Tool struct {
 	Description string
 	// Schema is the JSON Schema of its arguments.
 	Schema json.RawMessage
-	// ReadOnly says that it changes nothing. Any other tool needs [BypassPermissions].
-	ReadOnly bool
+	// Access is [Mutating] unless it is set, and such a tool needs [BypassPermissions].
+	Access Access
 	// Run returns anything that marshals as JSON. The model is shown that, or the error, as evidence.
 	Run func(ctx context.Context, call Call, args json.RawMessage) (any, error) `json:"-"`
 }
@@ -53,7 +53,7 @@ func Func[Args, Result any](name, description string, access Access, run func(co
 		panic(err)
 	}
 	text, _ := json.Marshal(schema)
-	return Tool{name, description, text, bool(access), func(ctx context.Context, call Call, raw json.RawMessage) (any, error) {
+	return Tool{name, description, text, access, func(ctx context.Context, call Call, raw json.RawMessage) (any, error) {
 		var args Args
 		var plain any
 		if err := errors.Join(json.Unmarshal(raw, &plain), resolved.Validate(plain), json.Unmarshal(raw, &args)); err != nil {

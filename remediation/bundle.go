@@ -96,12 +96,13 @@ func (s *Source) fixBundle(ctx context.Context, bundle findings.Group, tasks []t
 	// An agent's run is remembered by its base, which a stack of fixes does not keep.
 	plain, site := *s.fixer, *s.site
 	plain.opts.Agent, site.fixer = nil, &plain
-	top, patch := &Source{site: &site, revision: s.revision, box: s.box, secrets: s.sandboxOptions().Secrets}, tree.Patch{}
+	top, patch := &Source{site: &site, revision: s.revision, box: s.box, spares: s.spares, secrets: s.sandboxOptions().Secrets}, tree.Patch{}
+	s.spares.expect(ctx, len(tasks))
 	for _, t := range tasks {
 		added, err := top.stack(ctx, t, s.git)
 		if maps.Copy(patch, added); err != nil {
 			*t.result = s.fixer.failed(s.result(t.group), err)
-		} else if t.result.Base = s.git.Base; len(added) > 0 {
+		} else if t.result.BaseCommit = s.git.Base; len(added) > 0 {
 			held = append(held, t)
 		}
 	}
@@ -162,7 +163,7 @@ func (s *Source) proveBundle(ctx context.Context, bundle findings.Group, held []
 	whole := &Proof{Result: s.result(bundle), source: s, group: bundle, patch: patch, marker: forge.Marker{Key: s.branches.key(bundle)}}
 	whole.subject = fmt.Sprintf("Bump %d dependencies", len(held))
 	for _, t := range held {
-		proof, err := s.Verify(ctx, &Proposal{Group: t.group, Base: s.git.Base, Patch: patch, bundled: true})
+		proof, err := s.Verify(ctx, &Proposal{Group: t.group, BaseCommit: s.git.Base, Patch: patch, bundled: true})
 		if err != nil {
 			return nil, err
 		} else if len(held) == 1 {

@@ -81,7 +81,7 @@ func (s *Source) engage(ctx context.Context, job *assignment) (_ *Proposal, paid
 
 // finish checks and proves the agent's patch, and remembers that it passed.
 func (s *Source) finish(ctx context.Context, job *assignment, p *Proposal) error {
-	if job.memo.Kept.Passed != s.checkID(p.Base) {
+	if job.memo.Kept.Passed != s.checkID(p.BaseCommit) {
 		if err := s.check(ctx, job.target, job.on, p); err != nil {
 			return err
 		}
@@ -90,7 +90,7 @@ func (s *Source) finish(ctx context.Context, job *assignment, p *Proposal) error
 		return err
 	}
 	job.memo.keep(p, job.on)
-	job.memo.Failures, job.memo.Error, job.memo.Kept.Passed = 0, "", s.checkID(p.Base)
+	job.memo.Failures, job.memo.Error, job.memo.Kept.Passed = 0, "", s.checkID(p.BaseCommit)
 	s.rememberOrWarn(ctx, job.memo)
 	return nil
 }
@@ -108,7 +108,7 @@ func (s *Source) reuse(ctx context.Context, job *assignment) (*Proposal, error) 
 		return nil, nil
 	}
 	p := k.Proposal
-	p.Group, p.Base = job.start.Group, job.on.git.Base
+	p.Group, p.BaseCommit = job.start.Group, job.on.git.Base
 	err := s.finish(ctx, job, &p)
 	if err == nil {
 		s.log(p.Group).InfoContext(ctx, "using the patch that was kept from an earlier run of the agent")
@@ -125,14 +125,14 @@ func (s *Source) reuse(ctx context.Context, job *assignment) (*Proposal, error) 
 // onOldBase returns a proved patch that was never published and no longer fits,
 // for the commit that it was made on, unless that has left the branch.
 func (s *Source) onOldBase(ctx context.Context, k *kept) (*Proposal, error) {
-	if k == nil || k.Published || k.Passed != s.checkID(k.Proposal.Base) || k.fits(s.files) || !names.IsCommit(k.Proposal.Base) {
+	if k == nil || k.Published || k.Passed != s.checkID(k.Proposal.BaseCommit) || k.fits(s.files) || !names.IsCommit(k.Proposal.BaseCommit) {
 		return nil, nil
 	}
-	if descends, err := s.descends(ctx, k.Proposal.Base); !descends {
+	if descends, err := s.descends(ctx, k.Proposal.BaseCommit); !descends {
 		return nil, err
 	}
 	p := k.Proposal
-	p.Notes = append(p.Notes, fmt.Sprintf("the patch was made on commit %.12s, and the base has since changed the same files", p.Base))
+	p.Notes = append(p.Notes, fmt.Sprintf("the patch was made on commit %.12s, and the base has since changed the same files", p.BaseCommit))
 	return &p, nil
 }
 

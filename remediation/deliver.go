@@ -26,7 +26,7 @@ func (f *Fixer) Deliver(ctx context.Context, d Delivery) (result Result, err err
 	defer cancel()
 	p := d.Proposal
 	jobs, err := f.jobs(ctx, Request{Repo: d.Repo, Base: d.Base, Findings: p.Group.Findings})
-	if err == nil && (len(jobs) != 1 || !f.allows(jobs[0].repo) || !names.IsCommit(p.Base)) {
+	if err == nil && (len(jobs) != 1 || !f.allows(jobs[0].repo) || !names.IsCommit(p.BaseCommit)) {
 		err = errors.New("the proposal is not for a commit of one repository that is allowed")
 	}
 	if err != nil {
@@ -42,8 +42,8 @@ func (f *Fixer) Deliver(ctx context.Context, d Delivery) (result Result, err err
 		return result, err
 	}
 	defer s.closeInto(ctx, &result)
-	if descends, err := s.descends(ctx, p.Base); !descends {
-		return result, inStep(ctx, "guard", cmp.Or(err, fmt.Errorf("the fix was made on commit %.12s, which has left the branch", p.Base)))
+	if descends, err := s.descends(ctx, p.BaseCommit); !descends {
+		return result, inStep(ctx, "guard", cmp.Or(err, fmt.Errorf("the fix was made on commit %.12s, which has left the branch", p.BaseCommit)))
 	}
 	return s.deliver(ctx, p, false)
 }
@@ -69,8 +69,8 @@ func (s *Source) closeInto(ctx context.Context, result *Result) {
 
 // deliver proves and publishes a proposal, on the commit that it was made for.
 func (s *Source) deliver(ctx context.Context, p *Proposal, dryRun bool) (result Result, err error) {
-	if p.Base != s.git.Base {
-		if s, err = s.fixer.fetch(ctx, s.site, p.Base, s.fixer.opts.Timeout); err != nil {
+	if p.BaseCommit != s.git.Base {
+		if s, err = s.fixer.fetch(ctx, s.site, p.BaseCommit, s.fixer.opts.Timeout); err != nil {
 			return result, err
 		}
 		defer s.closeInto(ctx, &result)

@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/tree"
@@ -51,10 +50,6 @@ func (driverless) Toolchain(context.Context) (ecosystem.Toolchain, error) {
 }
 
 func (driverless) List(context.Context, tree.Tree) ([]ecosystem.Package, error) { return nil, nil }
-
-func (driverless) Released(context.Context, string, string) (time.Time, error) {
-	return time.Time{}, nil
-}
 
 func (d driverless) Role(name string) ecosystem.Role {
 	if slices.Contains(d.named, name) || matchesAny(otherManifests[d.name], strings.ToLower(path.Base(name))) {

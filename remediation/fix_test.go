@@ -22,6 +22,7 @@ import (
 	"github.com/cofferdam/cofferdam/remediation/github"
 	"github.com/cofferdam/cofferdam/remediation/golang"
 	"github.com/cofferdam/cofferdam/remediation/internal/fixtest"
+	"github.com/cofferdam/cofferdam/remediation/tree"
 	"github.com/cofferdam/cofferdam/sandbox"
 	"github.com/cofferdam/cofferdam/sandbox/local"
 )
@@ -61,9 +62,8 @@ func newWorld(t *testing.T) *world {
 }
 
 func (w *world) logIn(token string) {
-	credentials, err := githubapi.Token(token)
-	testkit.Must(w.t, err)
-	w.opts.Forge, err = github.New(w.server.Client(credentials), nil)
+	var err error
+	w.opts.Forge, err = github.New(w.server.Client(githubapi.Token(token)), nil)
 	testkit.Must(w.t, err)
 }
 
@@ -187,7 +187,7 @@ func TestOneCommitOnThePinnedBase(t *testing.T) {
 		result := w.fix(req, remediation.Fixed)
 		testkit.Equal(w.t, result, remediation.Result{
 			Repo: req.Repo, Ecosystem: "go", Package: "example.test/a", Status: remediation.Fixed,
-			Branch: branch, Commit: origin.Git("rev-parse", branch), Base: base,
+			Branch: branch, Commit: origin.Git("rev-parse", branch), BaseCommit: base,
 			VersionsBefore: []string{"v1.0.0"}, VersionsAfter: []string{"v1.0.1"}, Strategy: ecosystem.Direct, Lockfiles: []string{"go.mod"},
 			Changes: []ecosystem.Change{{File: "go.mod", Package: "example.test/a", From: "v1.0.0", To: "v1.0.1", Strategy: ecosystem.Direct}},
 		})
@@ -271,7 +271,7 @@ func TestDefaultBranchOfTheFindings(t *testing.T) {
 		req.Findings[0].DefaultBranch = "release/1"
 		testkit.Contains(w.t, w.fix(req, remediation.Failed).Error, "fetch phase: ", "refs/heads/release/1")
 		origin.Git("branch", "release/1", "trunk^")
-		testkit.Equal(w.t, w.fix(req, remediation.Fixed).Base, origin.Git("rev-parse", "trunk^"))
+		testkit.Equal(w.t, w.fix(req, remediation.Fixed).BaseCommit, origin.Git("rev-parse", "trunk^"))
 	})
 }
 
@@ -329,9 +329,45 @@ func TestGroupsShareOneFetchAndFailAlone(t *testing.T) {
 		}
 	}
 	w.fix(remediation.Request{Findings: all}, remediation.Fixed, remediation.Failed, remediation.Fixed, remediation.Failed, remediation.Failed)
-	testkit.Equal(t, w.spy.opened, map[string]int{"trusted": 1, "work": 3})
-	testkit.Equal(t, w.spy.most, 2)
+	testkit.Equal(t, []int{w.spy.opened["trusted"], w.spy.most}, []int{1, 2})
 	testkit.Equal(t, strings.Count(strings.Join(gitRequests(w.server), "\n"), "app.git/info/refs?service=git-upload-pack"), 1)
+}
+
+func TestOnlyASandboxThatRanNoCodeServesAnotherFix(t *testing.T) {
+	for name, c := range map[string]struct {
+		prepare func(*world, *remediation.Request)
+		opened  int
+	}{
+		"one after another": {func(*world, *remediation.Request) {}, 1},
+		"bundled":           {func(_ *world, req *remediation.Request) { req.Bundle = true }, 1},
+		"with a check":      {func(w *world, _ *remediation.Request) { w.opts.CheckCommand = "true" }, 6},
+		"a driver that runs code": {func(w *world, _ *remediation.Request) {
+			w.opts.Ecosystems = []ecosystem.Driver{runsCode{w.opts.Ecosystems[0]}}
+		}, 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w, req := newWorld(t), remediation.Request{Repo: "acme/app", Findings: rows("a", "b", "c"), DryRun: true}
+			w.opts.Parallel = 1
+			c.prepare(w, &req)
+			fixer, err := remediation.New(w.spy, &w.opts)
+			testkit.Must(t, err)
+			results, err := fixer.Fix(t.Context(), req)
+			testkit.Must(t, err)
+			testkit.Equal(t, []any{remediation.Tally(results), w.spy.opened["work"], w.spy.most, w.spy.working}, []any{"3 fixed.", c.opened, 1, 0})
+			if !req.Bundle {
+				testkit.Equal(t, strings.Count(results[2].Diff, " v1.0.1 h1:"), 1)
+			}
+		})
+	}
+}
+
+type runsCode struct{ ecosystem.Driver }
+
+func (d runsCode) Plan(ctx context.Context, files tree.Tree, v ecosystem.Vulnerability) (ecosystem.Plan, error) {
+	plan, err := d.Driver.Plan(ctx, files, v)
+	plan.RunsNoCode = false
+	return plan, err
 }
 
 func TestTimeoutAndCancelNameTheStep(t *testing.T) {
@@ -376,7 +412,7 @@ func TestStepsRunApart(t *testing.T) {
 		_, err = moved.Publish(ctx, &remediation.Proof{})
 		testkit.ErrorSays(t, err, "not made by this source")
 
-		pinned := fetch(&remediation.FetchOptions{Commit: proposal.Base})
+		pinned := fetch(&remediation.FetchOptions{BaseCommit: proposal.BaseCommit})
 		proof, err := pinned.Verify(ctx, &proposal)
 		testkit.Must(t, err)
 		clear(proposal.Patch["go.mod"].Data)

@@ -122,12 +122,16 @@ func (p Policy) holdsBack(ctx context.Context, t target, changes []ecosystem.Cha
 	if t.ageDays == 0 || len(changes) == 0 {
 		return "", nil
 	}
+	dater, ok := t.driver.(ecosystem.Dater)
+	if !ok {
+		return "", fmt.Errorf("the policy has a minimum release age, and no driver can date the releases of %s", t.driver.Name())
+	}
 	dates := make([]time.Time, len(changes))
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(8)
 	for i, c := range changes {
 		reads.Go(func() (err error) {
-			if dates[i], err = t.driver.Released(ctx, c.Package, c.To); err == nil && dates[i].IsZero() {
+			if dates[i], err = dater.Released(ctx, c.Package, c.To); err == nil && dates[i].IsZero() {
 				err = fmt.Errorf("the policy has a minimum release age, and the registry does not say when %s %s was released", c.Package, c.To)
 			}
 			return err

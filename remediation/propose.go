@@ -14,12 +14,12 @@ import (
 )
 
 // Proposal is a patch that nobody has checked yet. It is plain data, so it can
-// be stored, and verified later against a Source pinned to its Base.
+// be stored, and verified later against a Source pinned to its BaseCommit.
 type Proposal struct {
 	Group findings.Group `json:"group"`
-	// Base is the commit that Patch applies to. For an agent's patch that an
+	// BaseCommit is what Patch applies to. For an agent's patch that an
 	// earlier run could not publish, it may be older than the Source's.
-	Base string `json:"base"`
+	BaseCommit string `json:"base"`
 	// Patch is empty if there is nothing to do, or nothing can be done.
 	Patch tree.Patch `json:"patch"`
 	// Changes, Obstacles and Notes are the plan, as in [ecosystem.Plan].
@@ -59,6 +59,7 @@ func (s *Source) Propose(ctx context.Context, group findings.Group) (*Proposal, 
 
 // attempt does all that costs nothing. It returns a proposal, or else the job that only the agent can do.
 func (s *Source) attempt(ctx context.Context, group findings.Group) (*Proposal, *assignment, error) {
+	defer s.spares.expect(ctx, -1)
 	f := s.fixer
 	t, err := s.target(group)
 	var plan ecosystem.Plan
@@ -75,9 +76,9 @@ func (s *Source) attempt(ctx context.Context, group findings.Group) (*Proposal, 
 	if err != nil {
 		return nil, nil, inStep(ctx, "plan", err)
 	} else if held != "" {
-		return &Proposal{Group: group, Base: s.git.Base, Patch: tree.Patch{}, HeldBack: held}, nil, nil
+		return &Proposal{Group: group, BaseCommit: s.git.Base, Patch: tree.Patch{}, HeldBack: held}, nil, nil
 	}
-	p := &Proposal{Group: group, Base: s.git.Base, Patch: tree.Patch{}, Changes: plan.Changes, Obstacles: plan.Obstacles, Notes: plan.Notes}
+	p := &Proposal{Group: group, BaseCommit: s.git.Base, Patch: tree.Patch{}, Changes: plan.Changes, Obstacles: plan.Obstacles, Notes: plan.Notes}
 	needsAgent := f.opts.Agent != nil && slices.ContainsFunc(plan.Obstacles, func(o ecosystem.Obstacle) bool { return o.ForAgent })
 	if len(plan.Changes) == 0 && !needsAgent {
 		return p, nil, nil

@@ -4,8 +4,8 @@
 // [Fixer.Fetch], then [Source.Propose], [Source.Verify] and [Source.Publish].
 //
 // Each repository is fetched into a trusted sandbox, which holds the token and
-// runs only git. Each fix is made in a work sandbox of its own, which never has
-// the token. Between the two, the worker gates the patch and proves from the
+// runs only git. Each fix is made in a work sandbox, which never has the
+// token. Between the two, the worker gates the patch and proves from the
 // lockfiles that no vulnerable copy is left. A coding agent, if [Options] has
 // one, works in a work sandbox too, and is held to the same gate and proof.
 package remediation
@@ -14,10 +14,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
 
 	"github.com/cofferdam/cofferdam/internal/plaintext"
 	"github.com/cofferdam/cofferdam/internal/redact"
+	"github.com/cofferdam/cofferdam/internal/wait"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
 
@@ -27,7 +27,7 @@ type Fixer struct {
 	opts      Options
 	secrets   redact.Set
 	// slots and agentSlots hold a value for each fix and each agent that is at work.
-	slots, agentSlots chan struct{}
+	slots, agentSlots wait.Slots
 }
 
 // New returns a Fixer that opens its sandboxes with driver.
@@ -41,7 +41,7 @@ func New(driver sandbox.Driver, opts *Options) (*Fixer, error) {
 	}
 	return &Fixer{
 		sandboxes: driver, opts: o, secrets: redact.Set{}.With(o.SigningKey.Reveal()),
-		slots: make(chan struct{}, o.Parallel), agentSlots: make(chan struct{}, o.ParallelAgents),
+		slots: make(wait.Slots, o.Parallel), agentSlots: make(wait.Slots, o.ParallelAgents),
 	}, nil
 }
 
@@ -53,14 +53,9 @@ func (f *Fixer) Reap(ctx context.Context) error {
 	return nil
 }
 
-// await takes a slot, which the caller must give back. Doing so twice is harmless.
-func await(ctx context.Context, slots chan struct{}) (giveBack func(), err error) {
-	select {
-	case slots <- struct{}{}:
-		return sync.OnceFunc(func() { <-slots }), nil
-	case <-ctx.Done():
-		return nil, inStep(ctx, "queue", ctx.Err())
-	}
+func await(ctx context.Context, slots wait.Slots) (giveBack func(), err error) {
+	giveBack, err = slots.Take(ctx)
+	return giveBack, inStep(ctx, "queue", err)
 }
 
 // show makes text that came from a repository or a sandbox fit for a result.

@@ -207,15 +207,15 @@ func (r *repair) mend(ctx context.Context, s *Source) error {
 	if err != nil {
 		return inStep(ctx, "fetch", err)
 	}
-	was, err := s.Verify(ctx, &Proposal{Group: r.Group, Base: r.base, Patch: branch, ByAgent: true})
+	was, err := s.Verify(ctx, &Proposal{Group: r.Group, BaseCommit: r.base, Patch: branch, ByAgent: true})
 	if err != nil {
 		return err
 	}
 	var now *Proof
-	r.job.on, r.job.start = head, Proposal{Group: r.Group, Base: tip.ID}
+	r.job.on, r.job.start = head, Proposal{Group: r.Group, BaseCommit: tip.ID}
 	r.job.prove = func(ctx context.Context, p *Proposal) (err error) {
 		whole := *p
-		whole.Base, whole.Patch = r.base, maps.Clone(branch)
+		whole.BaseCommit, whole.Patch = r.base, maps.Clone(branch)
 		maps.Copy(whole.Patch, p.Patch)
 		maps.DeleteFunc(whole.Patch, func(name string, file tree.File) bool { return file.Mode == tree.Deleted && s.files[name].Mode == "" })
 		if now, err = s.Verify(ctx, &whole); err == nil && (now.left > was.left || now.Result.Status == Unverified && was.Result.Status == Fixed) {

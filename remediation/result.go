@@ -45,11 +45,11 @@ type Result struct {
 	// Detail says why the status is partial, unverified, no_fix, skipped or declined.
 	Detail string `json:"detail"`
 
-	// Branch holds the fix, as one commit on top of Base and any repairs after it,
+	// Branch holds the fix, as one commit on top of BaseCommit and any repairs after it,
 	// up to Commit. In a dry run it is the branch that would.
-	Branch string `json:"branch"`
-	Commit string `json:"commit"`
-	Base   string `json:"base"`
+	Branch     string `json:"branch"`
+	Commit     string `json:"commit"`
+	BaseCommit string `json:"base"`
 
 	// VersionsBefore are the vulnerable versions, or the installed ones if none
 	// was. VersionsAfter are those in their place. Both are read from lockfiles.

@@ -107,6 +107,7 @@ func (f *Fixer) overCap(result *Result) {
 // ends, and gives it to the next if it opened no pull request.
 func (s *Source) fixAll(ctx context.Context, tasks []task, room int, req Request) {
 	f := s.fixer
+	s.spares.expect(ctx, len(tasks))
 	var fixes sync.WaitGroup
 	defer fixes.Wait()
 	kept, holding := make(chan bool, len(tasks)), 0

@@ -28,7 +28,7 @@ func (f *Fixer) Scan(ctx context.Context, repo, base string) (report findings.Re
 	}
 	ctx, cancel := f.withDeadline(ctx, 0)
 	defer cancel()
-	s, err := f.Fetch(ctx, repo, &FetchOptions{Branch: base})
+	s, err := f.Fetch(ctx, repo, &FetchOptions{Base: base})
 	if err != nil {
 		return report, err
 	}

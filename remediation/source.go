@@ -21,10 +21,10 @@ import (
 
 // FetchOptions choose what [Fixer.Fetch] pins. A nil *FetchOptions means the tip of the default branch.
 type FetchOptions struct {
-	// Branch is the base branch.
-	Branch string
-	// Commit is a full commit ID to pin in place of its tip, such as a [Proposal]'s Base.
-	Commit string
+	// Base is the branch to fix.
+	Base string
+	// BaseCommit is a full commit ID to pin in place of its tip, such as a [Proposal]'s.
+	BaseCommit string
 	// Lifetime is how long the Source can be used. The default is [Options.Timeout].
 	Lifetime time.Duration
 	// Retry is as in [Request].
@@ -42,7 +42,8 @@ type revision struct {
 type Source struct {
 	*site
 	revision
-	box *sandbox.Sandbox
+	box    *sandbox.Sandbox
+	spares *spares
 
 	forking sync.Mutex
 	fork    repository
@@ -57,18 +58,18 @@ type Source struct {
 func (f *Fixer) Fetch(ctx context.Context, location string, opts *FetchOptions) (*Source, error) {
 	opts = cmp.Or(opts, &FetchOptions{})
 	repo, err := f.locate(location)
-	if err == nil && opts.Commit != "" && !names.IsCommit(opts.Commit) {
-		err = fmt.Errorf("%.100q is not a full commit ID", opts.Commit)
+	if err == nil && opts.BaseCommit != "" && !names.IsCommit(opts.BaseCommit) {
+		err = fmt.Errorf("%.100q is not a full commit ID", opts.BaseCommit)
 	}
 	if err != nil {
 		return nil, inStep(ctx, "fetch", err)
 	}
-	site, err := f.site(ctx, repo, opts.Branch)
+	site, err := f.site(ctx, repo, opts.Base)
 	if err != nil {
 		return nil, err
 	}
 	site.retry = opts.Retry
-	return f.fetch(ctx, site, opts.Commit, cmp.Or(opts.Lifetime, f.opts.Timeout))
+	return f.fetch(ctx, site, opts.BaseCommit, cmp.Or(opts.Lifetime, f.opts.Timeout))
 }
 
 func (f *Fixer) fetch(ctx context.Context, site *site, commit string, lifetime time.Duration) (_ *Source, err error) {
@@ -76,7 +77,7 @@ func (f *Fixer) fetch(ctx context.Context, site *site, commit string, lifetime t
 		commit = cmp.Or(commit, "refs/heads/"+site.base)
 	}
 	f.opts.Logger.InfoContext(ctx, "fetching", "repo", site.repo.name)
-	s := &Source{site: site, secrets: []sandbox.Secret{f.opts.SigningKey}}
+	s := &Source{site: site, spares: &spares{}, secrets: []sandbox.Secret{f.opts.SigningKey}}
 	origin, err := s.origin(ctx, site.repo)
 	if err != nil {
 		return nil, inStep(ctx, "fetch", err)
@@ -159,13 +160,13 @@ func (f *Fixer) reads(path string) bool {
 	})
 }
 
-// Base returns the pinned commit.
-func (s *Source) Base() string { return s.git.Base }
+// BaseCommit returns the pinned commit.
+func (s *Source) BaseCommit() string { return s.git.Base }
 
-// Close destroys the trusted sandbox.
+// Close destroys the trusted sandbox, and waits until the work sandboxes are gone.
 func (s *Source) Close(ctx context.Context) error {
 	defer s.git.Close()
-	return s.box.Close(ctx)
+	return errors.Join(s.box.Close(ctx), s.spares.close(ctx))
 }
 
 func (s *Source) log(group findings.Group) *slog.Logger {
@@ -174,6 +175,6 @@ func (s *Source) log(group findings.Group) *slog.Logger {
 
 func (s *Source) result(group findings.Group) Result {
 	result := newResult(s.repo.name, group.Ecosystem, group.Package)
-	result.Base = s.git.Base
+	result.BaseCommit = s.git.Base
 	return result
 }

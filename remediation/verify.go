@@ -37,8 +37,8 @@ type Proof struct {
 func (s *Source) Verify(ctx context.Context, p *Proposal) (*Proof, error) {
 	f := s.fixer
 	t, err := s.target(p.Group)
-	if err == nil && p.Base != s.git.Base {
-		err = fmt.Errorf("the proposal was made on commit %.64s, not on %s", p.Base, s.git.Base)
+	if err == nil && p.BaseCommit != s.git.Base {
+		err = fmt.Errorf("the proposal was made on commit %.64s, not on %s", p.BaseCommit, s.git.Base)
 	}
 	if err != nil {
 		return nil, inStep(ctx, "verify", err)

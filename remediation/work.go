@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
+	"github.com/cofferdam/cofferdam/remediation/internal/gitrepo"
 	"github.com/cofferdam/cofferdam/remediation/tree"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
@@ -22,9 +23,15 @@ const (
 	maxEvidence = 8000
 )
 
+func (s *Source) workSpec(spec sandbox.Spec) sandbox.Spec {
+	spec.Name, spec.Tools, spec.Lifetime = "work", append([]string{"git"}, spec.Tools...), cmp.Or(spec.Lifetime, s.fixer.opts.Timeout)
+	return spec
+}
+
+// inWorkSandbox opens a new one, for one use.
 func (s *Source) inWorkSandbox(ctx context.Context, spec sandbox.Spec, use func(*sandbox.Sandbox) error) error {
-	spec.Name, spec.Tools, spec.Lifetime = "work", append([]string{"git"}, spec.Tools...), s.fixer.opts.Timeout
-	return sandbox.With(ctx, s.fixer.sandboxes, spec, s.sandboxOptions(), use)
+	s.spares.take(ctx, "")
+	return sandbox.With(ctx, s.fixer.sandboxes, s.workSpec(spec), s.sandboxOptions(), use)
 }
 
 func (s *Source) extract(ctx context.Context, box *sandbox.Sandbox, on revision) (tree.Patch, error) {
@@ -36,31 +43,63 @@ func (s *Source) extract(ctx context.Context, box *sandbox.Sandbox, on revision)
 	return patch, inStep(ctx, "extract", err)
 }
 
-func (s *Source) applyPlan(ctx context.Context, t target, plan ecosystem.Plan) (tree.Patch, error) {
+// applyPlan carries a plan out in a work sandbox, which is a new one unless the plan runs no code.
+func (s *Source) applyPlan(ctx context.Context, t target, plan ecosystem.Plan) (patch tree.Patch, err error) {
 	tools, err := t.driver.Toolchain(ctx)
 	if err != nil {
 		return nil, inStep(ctx, "plan", err)
 	}
+	spec := sandbox.Spec{Tools: tools.Tools, OptionalTools: tools.OptionalTools}
+	if !plan.RunsNoCode {
+		err = s.inWorkSandbox(ctx, spec, func(box *sandbox.Sandbox) error {
+			patch, err = s.applyIn(ctx, box, plan, false)
+			return err
+		})
+		return patch, err
+	}
+
+	wanted, timeout := "", s.fixer.opts.Timeout
+	if plan.Checkout {
+		wanted = s.git.Base
+	}
+	box, isUsed := s.spares.take(ctx, t.driver.Name())
+	if isUsed {
+		err = inStep(ctx, "checkout", gitrepo.Clean(ctx, box.Sandbox, wanted != "" && box.checkout == wanted))
+	} else {
+		box, spec.Lifetime = spare{ecosystem: t.driver.Name(), until: time.Now().Add(timeout)}, max(timeout, 2*timeout)
+		if box.Sandbox, err = sandbox.Open(ctx, s.fixer.sandboxes, s.workSpec(spec), s.sandboxOptions()); err != nil {
+			return nil, err
+		}
+	}
+	if err == nil {
+		patch, err = s.applyIn(ctx, box.Sandbox, plan, box.checkout == wanted)
+	}
+	if err != nil {
+		return nil, errors.Join(err, box.Close(ctx))
+	}
+	box.checkout = wanted
+	s.spares.put(box)
+	return patch, nil
+}
+
+func (s *Source) applyIn(ctx context.Context, box *sandbox.Sandbox, plan ecosystem.Plan, isCheckedOut bool) (tree.Patch, error) {
+	if plan.Checkout && !isCheckedOut {
+		if err := s.git.Checkout(ctx, box); err != nil {
+			return nil, inStep(ctx, "checkout", err)
+		}
+	}
+	returned, err := plan.Apply(ctx, workspace{box, s.fixer.opts.AllowHosts})
+	if err != nil {
+		return nil, inStep(ctx, "upgrade", err)
+	}
 	patch := tree.Patch{}
-	err = s.inWorkSandbox(ctx, sandbox.Spec{Tools: tools.Tools, OptionalTools: tools.OptionalTools}, func(box *sandbox.Sandbox) error {
-		if plan.Checkout {
-			if err := s.git.Checkout(ctx, box); err != nil {
-				return inStep(ctx, "checkout", err)
-			}
+	if plan.Checkout {
+		if patch, err = s.extract(ctx, box, s.revision); err != nil {
+			return nil, err
 		}
-		returned, err := plan.Apply(ctx, workspace{box, s.fixer.opts.AllowHosts})
-		if err != nil {
-			return inStep(ctx, "upgrade", err)
-		}
-		if plan.Checkout {
-			if patch, err = s.extract(ctx, box, s.revision); err != nil {
-				return err
-			}
-		}
-		maps.Copy(patch, returned)
-		return nil
-	})
-	return patch, err
+	}
+	maps.Copy(patch, returned)
+	return patch, nil
 }
 
 // workspace implements [ecosystem.Workspace].

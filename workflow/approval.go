@@ -31,8 +31,8 @@ const approvalMemo = "awaiting_approval"
 // awaitDecision returns with the proposal still set only if that was approved.
 func (f *fix) awaitDecision(ctx flow.Context) error {
 	info := flow.GetInfo(ctx).WorkflowExecution
-	event := func(action, by string) AuditEvent {
-		return AuditEvent{action, f.Run.Definition, f.Run.Owner.Name, Ref{info.ID, info.RunID}, shorten(by, 200), f.Group.Package + " in " + f.Group.Repo}
+	event := func(action, by string) AuditRecord {
+		return AuditRecord{action, f.Run.Definition, f.Run.Owner.Name, Ref{info.ID, info.RunID}, shorten(by, 200), f.Group.Package + " in " + f.Group.Repo}
 	}
 	// closed is how the wait ended. Handlers run one at a time up to their first wait, so only one can set it.
 	var closed string

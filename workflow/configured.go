@@ -109,7 +109,7 @@ func configured(ctx flow.Context, req runRequest) (result Result, err error) {
 	}
 	result.conclude(ctx, err)
 	detached, _ := flow.NewDisconnectedContext(ctx)
-	ended := AuditEvent{Action: "run_ended", Definition: p.Run.Definition, Owner: p.Run.Owner.Name, Ref: p.Run.Ref, Detail: result.LastRunStatus}
+	ended := AuditRecord{Action: "run_ended", Definition: p.Run.Definition, Owner: p.Run.Owner.Name, Ref: p.Run.Ref, Detail: result.LastRunStatus}
 	err = cmp.Or(err, audit(detached, p.Run, ended))
 
 	// Again, because a cancel may have come in the meantime.
@@ -135,7 +135,7 @@ func (r *Result) conclude(ctx flow.Context, err error) {
 	}
 }
 
-func audit(ctx flow.Context, run Run, event AuditEvent) error {
+func audit(ctx flow.Context, run Run, event AuditRecord) error {
 	return start(ctx, run, task{name: auditActivity, summary: "Audit: " + event.Action}, event).Get(ctx, nil)
 }
 
@@ -178,7 +178,7 @@ func runStage(ctx flow.Context, run Run, stage []planned, result *Result) (failu
 func (e *Engine) begin(ctx context.Context, req runRequest) (plan, error) {
 	self := activity.GetInfo(ctx).WorkflowExecution
 	run := Run{Ref: Ref{self.ID, self.RunID}, Definition: req.Definition, Retry: req.Retry, Heartbeat: e.opts.Heartbeat}
-	event := AuditEvent{Action: "run_started", Definition: shorten(req.Definition, 200), Owner: shorten(ownerOf(req.Definition), 200), Ref: run.Ref, By: shorten(req.By, 200)}
+	event := AuditRecord{Action: "run_started", Definition: shorten(req.Definition, 200), Owner: shorten(ownerOf(req.Definition), 200), Ref: run.Ref, By: shorten(req.By, 200)}
 	p, err := e.plan(ctx, run, req)
 	if err != nil {
 		event.Action, event.Detail = "run_refused", reason(err)

@@ -156,7 +156,7 @@ func TestADisabledWorkflowIsRefusedAtDispatch(t *testing.T) {
 
 type brokenAudit struct{}
 
-func (brokenAudit) Audit(context.Context, workflow.AuditEvent) error {
+func (brokenAudit) Audit(context.Context, workflow.AuditRecord) error {
 	return errors.New("the audit log is full")
 }
 

@@ -38,15 +38,6 @@ func (e *Engine) permitFix(ctx context.Context, run Run, group findings.Group) e
 	return nil
 }
 
-func take(ctx context.Context, slots chan struct{}) (giveBack func(), err error) {
-	select {
-	case slots <- struct{}{}:
-		return func() { <-slots }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
 // agentsTurn waits for the agent. The activity may be retried up to here, since
 // waiting costs nothing, and never after: the agent itself is attempted once.
 func (e *Engine) agentsTurn(ctx context.Context) (giveBack func(), err error) {
@@ -57,7 +48,7 @@ func (e *Engine) agentsTurn(ctx context.Context) (giveBack func(), err error) {
 	} else if began != nil {
 		return nil, final("the worker was lost or stopped after the agent had its turn, and a run is never repeated")
 	}
-	if giveBack, err = take(ctx, e.agentSlots); err != nil {
+	if giveBack, err = e.agentSlots.Take(ctx); err != nil {
 		return nil, err
 	}
 	if err := e.opts.Store.Save(ctx, key, []byte(`{"format":1}`)); err != nil {
@@ -80,7 +71,7 @@ func (e *Engine) propose(ctx context.Context, f fix, withAgent bool) (p proposed
 	if withAgent {
 		giveBack, err = e.agentsTurn(ctx)
 	} else if p.Result, err = e.backingOff(ctx, f); err == nil && p.Result.Status == "" {
-		giveBack, err = take(ctx, e.slots)
+		giveBack, err = e.slots.Take(ctx)
 	}
 	if giveBack == nil {
 		return p, err
@@ -122,7 +113,7 @@ func (e *Engine) publish(ctx context.Context, f fix) (p proposed, err error) {
 	} else if err := e.permitFix(ctx, f.Run, held.Group); err != nil {
 		return p, err
 	}
-	giveBack, err := take(ctx, e.slots)
+	giveBack, err := e.slots.Take(ctx)
 	if err != nil {
 		return p, err
 	}

@@ -134,8 +134,8 @@ func (e *Engine) resolve(ctx context.Context, name string) (Owner, error) {
 	return owner, nil
 }
 
-// AuditEvent is a run's beginning or end, or a decision.
-type AuditEvent struct {
+// AuditRecord is a run's beginning or end, or a decision.
+type AuditRecord struct {
 	// Action is run_started, run_refused, run_ended, approved, rejected, decision_refused or approval_expired.
 	Action     string `json:"action"`
 	Definition string `json:"definition"`
@@ -149,7 +149,7 @@ type AuditEvent struct {
 
 // Auditor records events, each at least once. If it fails, the run does not begin, or the approval does not count.
 type Auditor interface {
-	Audit(context.Context, AuditEvent) error
+	Audit(context.Context, AuditRecord) error
 }
 
 // logAuditor also writes to the store of AI runs, if there is one.
@@ -158,7 +158,7 @@ type logAuditor struct {
 	chat *headless.Options
 }
 
-func (a logAuditor) Audit(ctx context.Context, e AuditEvent) error {
+func (a logAuditor) Audit(ctx context.Context, e AuditRecord) error {
 	a.log.InfoContext(ctx, "audit", "action", e.Action, "definition", e.Definition, "owner", e.Owner, "workflow_id", e.WorkflowID, "run_id", e.RunID, "by", e.By, "detail", e.Detail)
 	if a.chat == nil {
 		return nil
@@ -168,6 +168,6 @@ func (a logAuditor) Audit(ctx context.Context, e AuditEvent) error {
 	return a.chat.Store.Audit(ctx, headless.AuditRecord{At: time.Now(), Action: e.Action, Owner: e.Owner, Subject: e.WorkflowID, Detail: e.Detail})
 }
 
-func (e *Engine) audit(ctx context.Context, event AuditEvent) (struct{}, error) {
+func (e *Engine) audit(ctx context.Context, event AuditRecord) (struct{}, error) {
 	return struct{}{}, e.opts.Audit.Audit(ctx, event)
 }

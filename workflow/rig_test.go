@@ -53,7 +53,7 @@ func (j *journal) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (j *journal) Audit(_ context.Context, e workflow.AuditEvent) error {
+func (j *journal) Audit(_ context.Context, e workflow.AuditRecord) error {
 	j.add("audit %s", strings.TrimSpace(e.Action+" "+e.By))
 	return nil
 }

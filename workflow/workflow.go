@@ -32,6 +32,7 @@ import (
 	"github.com/cofferdam/cofferdam/headless"
 	"github.com/cofferdam/cofferdam/internal/redact"
 	"github.com/cofferdam/cofferdam/internal/trust"
+	"github.com/cofferdam/cofferdam/internal/wait"
 	"github.com/cofferdam/cofferdam/remediation"
 	"github.com/cofferdam/cofferdam/remediation/forge"
 	"github.com/cofferdam/cofferdam/sandbox"
@@ -110,7 +111,7 @@ type Engine struct {
 	chats   *headless.Runner
 	secrets redact.Set
 	// slots and agentSlots hold a value for each fix and each agent that is at work.
-	slots, agentSlots chan struct{}
+	slots, agentSlots wait.Slots
 
 	stop   context.CancelFunc
 	upkeep sync.WaitGroup
@@ -128,7 +129,7 @@ func Register(c client.Client, w worker.Registry, opts Options) (*Engine, error)
 	e := &Engine{
 		Client: NewClient(c, opts.TaskQueue), opts: opts,
 		http:  trust.Client(opts.CA, 1<<20),
-		slots: make(chan struct{}, opts.Parallel), agentSlots: make(chan struct{}, opts.ParallelAgents),
+		slots: make(wait.Slots, opts.Parallel), agentSlots: make(wait.Slots, opts.ParallelAgents),
 	}
 	for _, address := range opts.Webhooks {
 		e.secrets = e.secrets.With(address.Reveal())

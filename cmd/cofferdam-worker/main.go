@@ -49,7 +49,7 @@ their schedules and on request. It takes the settings of cofferdam fix too.
   CHAT_LLM_PROVIDER         anthropic or openai, for AI runs; also _MODEL, _API_KEY and _BASE_URL
   WORKER_LISTEN             where /healthz and /metrics are (default 127.0.0.1:9464)
 
-docs/workflows.md has the rest.
+docs/configuration.md has the rest.
 `
 
 // config is the settings, loaded.

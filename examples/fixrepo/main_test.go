@@ -12,9 +12,7 @@ func TestFix(t *testing.T) {
 	proxy := testkit.NewGoProxy(t)
 	proxy.Publish("example.test/lib", nil, "v1.0.0", "v1.0.1", "v1.1.0")
 	repo := proxy.App("example.test/lib", "v1.0.0")
-	for name, value := range map[string]string{"HOME": t.TempDir(), "GOENV": "off", "GOPROXY": proxy.URL, "GOSUMDB": "off"} {
-		t.Setenv(name, value)
-	}
+	proxy.Setenv()
 
 	var out strings.Builder
 	report := strings.NewReader(`[{"ecosystem": "go", "package": "example.test/lib", "patched_version": "1.0.1"}]`)

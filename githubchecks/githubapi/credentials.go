@@ -28,12 +28,7 @@ type Credentials interface {
 var tokenText = regexp.MustCompile(`^[!-~]+$`)
 
 // Token returns credentials that are one token, used for every repository.
-func Token(value string) (Credentials, error) {
-	if !tokenText.MatchString(value) {
-		return nil, errors.New("the token is empty, or holds a space or a character that no token has")
-	}
-	return static(func() string { return value }), nil
-}
+func Token(value string) Credentials { return static(func() string { return value }) }
 
 type static func() string
 

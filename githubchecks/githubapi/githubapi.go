@@ -22,6 +22,7 @@ import (
 	"github.com/google/go-github/v66/github"
 
 	"github.com/cofferdam/cofferdam/internal/trust"
+	"github.com/cofferdam/cofferdam/internal/wait"
 )
 
 // Options configure a [Client]. A nil *Options means github.com.
@@ -52,14 +53,7 @@ type realClock struct{}
 
 func (realClock) Now() time.Time { return time.Now() }
 
-func (realClock) Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return ctx.Err()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
+func (realClock) Sleep(ctx context.Context, d time.Duration) error { return wait.Sleep(ctx, d) }
 
 // Client is one identity on one GitHub. It is safe for concurrent use.
 type Client struct {
@@ -109,6 +103,8 @@ func New(credentials Credentials, opts *Options) (*Client, error) {
 	}
 	if credentials == nil {
 		return nil, errors.New("credentials are required")
+	} else if token, ok := credentials.(static); ok && !tokenText.MatchString(token()) {
+		return nil, errors.New("the token is empty, or holds a space or a character that no token has")
 	}
 	hostUnknown := o.Host == "" && base.Host != "api.github.com"
 	o.Host, o.Logger = cmp.Or(o.Host, "github.com"), cmp.Or(o.Logger, slog.New(slog.DiscardHandler))

@@ -101,7 +101,7 @@ func TestLimitPausesEveryCallerOfTheToken(t *testing.T) {
 	server := newServer(t)
 	server.SetFaults(first(1, githubtest.Fault{Status: 403, Header: http.Header{"Retry-After": {"60"}}}))
 	clock := heldClock{server.Clock, make(chan time.Duration)}
-	token, _ := githubapi.Token(githubtest.Token)
+	token := githubapi.Token(githubtest.Token)
 	client, err := githubapi.New(token, &githubapi.Options{Host: server.Host, CA: server.CA, Clock: clock})
 	testkit.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
@@ -177,13 +177,13 @@ func TestAppTokensArePerRepositoryAndRenewed(t *testing.T) {
 		t.Error("want a token kept for 25 minutes, and renewed by 50")
 	}
 
-	plain, _ := githubapi.Token(tokens[2])
+	plain := githubapi.Token(tokens[2])
 	_, err = server.Client(plain).Login(ctx)
 	testkit.ErrorSays(t, err, "for an installation token, set the login")
 }
 
 func TestAddresses(t *testing.T) {
-	token, _ := githubapi.Token("made-up")
+	token := githubapi.Token("made-up")
 	for want, opts := range map[string]githubapi.Options{
 		"https://api.github.com/ https://github.com/a/b.git":                      {},
 		"https://hub.example.test/api/v3/ https://hub.example.test/a/b.git":       {Host: "hub.example.test"},

@@ -79,8 +79,7 @@ func New(t testing.TB) *Server {
 // Client returns a client of the server, on its clock. Nil credentials mean [Token].
 func (s *Server) Client(credentials githubapi.Credentials) *githubapi.Client {
 	s.t.Helper()
-	standard, _ := githubapi.Token(Token)
-	client, err := githubapi.New(cmp.Or(credentials, standard), &githubapi.Options{Host: s.Host, CA: s.CA, Clock: s.Clock})
+	client, err := githubapi.New(cmp.Or(credentials, githubapi.Token(Token)), &githubapi.Options{Host: s.Host, CA: s.CA, Clock: s.Clock})
 	if err != nil {
 		s.t.Fatal(err)
 	}

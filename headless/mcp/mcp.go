@@ -118,7 +118,7 @@ func (s *Server) list(alive context.Context, client *sdk.ClientSession) (tools [
 		name := notInName.ReplaceAllString(tool.Name, "_")
 		schema, _ := json.Marshal(tool.InputSchema)
 		tools = append(tools, headless.Tool{
-			Name: name, Description: tool.Description, Schema: schema, ReadOnly: names.Matches(s.opts.ReadOnly, tool.Name),
+			Name: name, Description: tool.Description, Schema: schema, Access: headless.Access(names.Matches(s.opts.ReadOnly, tool.Name)),
 			Run: func(ctx context.Context, _ headless.Call, args json.RawMessage) (any, error) {
 				result, err := client.CallTool(ctx, &sdk.CallToolParams{Name: tool.Name, Arguments: args})
 				if err != nil {

@@ -11,17 +11,16 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/cofferdam/cofferdam/internal/capped"
 	"github.com/cofferdam/cofferdam/internal/trust"
+	"github.com/cofferdam/cofferdam/internal/wait"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
 
 const (
 	maxReply = 500 << 20 // the largest module that Go allows
-	attempts = 3
 	// remember lets a run's plan and proof share replies, and is short enough
 	// that a long-lived worker sees new releases.
 	remember      = time.Minute
@@ -43,10 +42,10 @@ type Client struct {
 }
 
 type reply struct {
-	turn chan struct{} // held while fetching
-	done bool
-	body []byte
-	err  error
+	fetching wait.Slots
+	done     bool
+	body     []byte
+	err      error
 }
 
 // New returns a client that sends accept as its Accept header, and trusts the
@@ -81,17 +80,16 @@ func (c *Client) Post(ctx context.Context, address string, question []byte) ([]b
 
 // Get returns the body at address. The caller must not change it.
 func (c *Client) Get(ctx context.Context, address string) ([]byte, error) {
-	stored, known := c.replies.LoadOrStore(address, &reply{turn: make(chan struct{}, 1)})
+	stored, known := c.replies.LoadOrStore(address, &reply{fetching: make(wait.Slots, 1)})
 	r := stored.(*reply)
 	if !known {
 		time.AfterFunc(remember, func() { c.replies.CompareAndDelete(address, r) })
 	}
-	select {
-	case r.turn <- struct{}{}:
-		defer func() { <-r.turn }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	done, err := r.fetching.Take(ctx)
+	if err != nil {
+		return nil, err
 	}
+	defer done()
 	if r.done {
 		return r.body, r.err
 	}
@@ -102,23 +100,20 @@ func (c *Client) Get(ctx context.Context, address string) ([]byte, error) {
 	return body, err
 }
 
-func (c *Client) retry(ctx context.Context, address string, question []byte) ([]byte, error) {
-	for attempt := 1; ; attempt++ {
-		body, passing, err := c.fetch(ctx, address, question)
-		if err == nil {
-			return body, nil
-		}
-		if errors.Is(err, ErrNotFound) {
-			return nil, fmt.Errorf("reading %s: %w", address, err)
-		} else if !passing || attempt == attempts {
-			return nil, fmt.Errorf("%w %s: %w", ErrUnavailable, address, err)
-		}
-		select {
-		case <-time.After(time.Duration(attempt*attempt) * 200 * time.Millisecond):
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
+func (c *Client) retry(ctx context.Context, address string, question []byte) (body []byte, err error) {
+	err = wait.Retry(ctx, func() (passing bool, err error) {
+		body, passing, err = c.fetch(ctx, address, question)
+		return passing, err
+	})
+	switch {
+	case err == nil:
+		return body, nil
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case errors.Is(err, ErrNotFound):
+		return nil, fmt.Errorf("reading %s: %w", address, err)
 	}
+	return nil, fmt.Errorf("%w %s: %w", ErrUnavailable, address, err)
 }
 
 // fetch also says whether a failure may pass.
@@ -177,35 +172,4 @@ func Ask(ctx context.Context, program string, args ...string) ([]byte, error) {
 		return nil, fmt.Errorf("%s %s: %w: %s", program, strings.Join(args, " "), err, strings.TrimSpace(complaint.String()))
 	}
 	return out, nil
-}
-
-// Lazy is a value made on first use. Unlike [sync.OnceValues], it tries again
-// after an error, which may only have been one caller's cancellation.
-type Lazy[T any] struct {
-	once  sync.Once
-	turn  chan struct{} // held while building
-	value atomic.Pointer[T]
-}
-
-// Get returns the value, calling build if there is none yet. It waits for another caller's build until ctx ends.
-func (l *Lazy[T]) Get(ctx context.Context, build func() (*T, error)) (*T, error) {
-	if value := l.value.Load(); value != nil {
-		return value, nil
-	}
-	l.once.Do(func() { l.turn = make(chan struct{}, 1) })
-	select {
-	case l.turn <- struct{}{}:
-		defer func() { <-l.turn }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-	if value := l.value.Load(); value != nil {
-		return value, nil
-	}
-	value, err := build()
-	if err != nil {
-		return nil, err
-	}
-	l.value.Store(value)
-	return value, nil
 }

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/cofferdam/cofferdam/internal/registry"
 	"github.com/cofferdam/cofferdam/internal/settings/env"
+	"github.com/cofferdam/cofferdam/internal/wait"
 	"github.com/cofferdam/cofferdam/sandbox"
 	"github.com/cofferdam/cofferdam/sandbox/container"
 	"github.com/cofferdam/cofferdam/sandbox/e2b"
@@ -112,7 +112,7 @@ type onThisHost struct {
 	local     *local.Driver
 	container *container.Driver
 	log       *slog.Logger
-	chosen    registry.Lazy[choice]
+	chosen    wait.Lazy[choice]
 }
 
 type choice struct {

@@ -112,7 +112,8 @@ func credentialsIn(e *env.Reader) (credentials githubapi.Credentials) {
 		credentials, err = githubapi.App(int64(e.Count(idName)), e.File(keyName))
 		e.Check(keyName, err)
 	case token != "":
-		credentials, err = githubapi.Token(token)
+		credentials = githubapi.Token(token)
+		_, err = githubapi.New(credentials, nil)
 		e.Check(tokenName, err)
 	}
 	return credentials

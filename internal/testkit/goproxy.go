@@ -89,6 +89,13 @@ func (p *GoProxy) Go(dir string, args ...string) string {
 	return Run(p.t, dir, env, append([]string{"go"}, args...)...)
 }
 
+// Setenv sets the operator's own go command to the proxy, under an empty home.
+func (p *GoProxy) Setenv() {
+	for name, value := range map[string]string{"HOME": p.t.TempDir(), "GOENV": "off", "GOPROXY": p.URL, "GOSUMDB": "off", "TEST_TELEMETRY_DIR": os.DevNull} {
+		p.t.Setenv(name, value)
+	}
+}
+
 // App returns a repository with one tidy module, which imports a published one.
 func (p *GoProxy) App(path, version string) *Repo {
 	p.t.Helper()

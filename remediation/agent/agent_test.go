@@ -247,7 +247,7 @@ func TestSlowAPatchThatCouldNotBePublishedIsKept(t *testing.T) {
 				w.develop("trunk", meanwhile)
 			}
 			result := w.fix(remediation.Fixed)
-			testkit.Equal(t, result.Base == failed.Base, name != "base moved")
+			testkit.Equal(t, result.BaseCommit == failed.BaseCommit, name != "base moved")
 			testkit.Equal(t, result.CostUSD, 0)
 			testkit.Contains(t, w.pull().Body, "Renamed.")
 			testkit.Equal(t, strings.Contains(w.pull().Body, "has since changed"), name == "base moved under it")

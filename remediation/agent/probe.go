@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -14,7 +15,7 @@ import (
 // reached without its token. It asks the provider nothing, and so costs nothing there.
 func (a *Agent) ProbeProxy(ctx context.Context, driver sandbox.Driver) error {
 	if a.opts.NoProxy {
-		return ErrNoProxy
+		return errors.New("the key proxy is switched off")
 	}
 	upstream, err := a.access(ctx)
 	if err != nil {

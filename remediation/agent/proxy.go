@@ -55,9 +55,6 @@ var ErrNoLock = errors.New("this sandbox driver has no templates, so LiteLLM nee
 
 var errProxyDied = errors.New("the key proxy ended while it was in use")
 
-// ErrNoProxy says that the proxy is switched off.
-var ErrNoProxy = errors.New("the key proxy is switched off")
-
 func (a *Agent) healthPath() string {
 	if a.opts.Proxy.LiteLLM != nil {
 		return liteLLMHealthPath

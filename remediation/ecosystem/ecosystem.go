@@ -25,8 +25,6 @@ type Driver interface {
 	// List returns every package that the project's own lockfiles hold; see [IsOwn].
 	// If some cannot be read, it returns those of the others, and an error.
 	List(ctx context.Context, files tree.Tree) ([]Package, error)
-	// Released returns when a version was published, or the zero time if the registry does not say.
-	Released(ctx context.Context, pkg, version string) (time.Time, error)
 	// Installed lists every copy of the vulnerable package, affected or not.
 	Installed(ctx context.Context, files tree.Tree, v Vulnerability) ([]Copy, error)
 	// Plan chooses the least change that moves the affected copies.
@@ -34,6 +32,12 @@ type Driver interface {
 	// Verify refuses a change that would make Installed lie: entries
 	// that differ from the registry's, new download sources, downgrades.
 	Verify(ctx context.Context, claim Claim) (Evidence, error)
+}
+
+// Dater is a [Driver] whose registry dates its releases. A policy with a minimum release age needs one.
+type Dater interface {
+	// Released returns when a version was published, or the zero time if the registry does not say.
+	Released(ctx context.Context, pkg, version string) (time.Time, error)
 }
 
 // Toolchain is what a package manager needs in a sandbox, whoever runs it there:
@@ -128,6 +132,9 @@ type Plan struct {
 	// Checkout asks for the whole source in the workspace; what Apply leaves
 	// changed there joins the patch. Otherwise the workspace starts empty.
 	Checkout bool
+	// RunsNoCode says that Apply runs none of the repository's code, nor any package's.
+	// Its sandbox, with the caches in its home, may then serve the repository's next such plan.
+	RunsNoCode bool
 	// Apply makes the changes, and returns any that it did not leave in a
 	// checkout. It is not called when there are none.
 	Apply func(ctx context.Context, w Workspace) (tree.Patch, error)

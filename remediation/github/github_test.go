@@ -248,7 +248,7 @@ func TestLabelsDraftAdvisoriesAndAnotherBase(t *testing.T) {
 
 		result := w.run(req, fixed)[0]
 		p := w.repo.Pulls()[1]
-		testkit.Equal(t, []any{p.Base, p.Draft, result.Base}, []any{"release/1", true, base})
+		testkit.Equal(t, []any{p.Base, p.Draft, result.BaseCommit}, []any{"release/1", true, base})
 		testkit.Contains(t, p.Body, "- CVE-2024-0001")
 		if w.forge.Fork {
 			testkit.Contains(t, result.Error, "pull_request phase: adding the labels")

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/mod/semver"
 
 	"github.com/cofferdam/cofferdam/internal/registry"
+	"github.com/cofferdam/cofferdam/internal/wait"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/tree"
 	"github.com/cofferdam/cofferdam/sandbox"
@@ -46,7 +47,7 @@ type Options struct {
 // Driver implements [ecosystem.Driver].
 type Driver struct {
 	opts  Options
-	proxy registry.Lazy[proxy]
+	proxy wait.Lazy[proxy]
 }
 
 // New returns a driver. A nil *Options means the operator's go env.
@@ -125,7 +126,7 @@ func (d *Driver) List(_ context.Context, files tree.Tree) (packages []ecosystem.
 	return packages, faults
 }
 
-// Released implements [ecosystem.Driver]. A proxy knows only the date of the commit, which its author chooses.
+// Released implements [ecosystem.Dater]. A proxy knows only the date of the commit, which its author chooses.
 func (d *Driver) Released(ctx context.Context, pkg, version string) (time.Time, error) {
 	var info struct{ Time time.Time }
 	p, err := d.connect(ctx)

@@ -56,7 +56,7 @@ func (d *Driver) Plan(ctx context.Context, files tree.Tree, v ecosystem.Vulnerab
 	if len(moves)+len(plan.Obstacles) == 0 {
 		plan.Obstacles = []ecosystem.Obstacle{{Reason: uses[0].File + " disagrees with go.mod; run go mod vendor"}}
 	}
-	plan.Checkout = true
+	plan.Checkout, plan.RunsNoCode = true, true
 	plan.Apply = func(ctx context.Context, w ecosystem.Workspace) (tree.Patch, error) {
 		return nil, newUpgrade(p, w, files, v, moves).run(ctx)
 	}

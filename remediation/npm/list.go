@@ -42,7 +42,7 @@ func (d *Driver) List(_ context.Context, files tree.Tree) (packages []ecosystem.
 	return packages, faults
 }
 
-// Released implements [ecosystem.Driver].
+// Released implements [ecosystem.Dater].
 func (d *Driver) Released(ctx context.Context, pkg, version string) (time.Time, error) {
 	x, err := d.connect(ctx)
 	if err != nil {

@@ -17,7 +17,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cofferdam/cofferdam/internal/registry"
+	"github.com/cofferdam/cofferdam/internal/wait"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/tree"
 	"github.com/cofferdam/cofferdam/sandbox"
@@ -40,7 +40,7 @@ type Options struct {
 // Driver implements [ecosystem.Driver].
 type Driver struct {
 	opts  Options
-	index registry.Lazy[index]
+	index wait.Lazy[index]
 }
 
 // New returns a driver. A nil *Options means the operator's npm configuration.

@@ -46,6 +46,8 @@ func (d *Driver) Plan(ctx context.Context, files tree.Tree, v ecosystem.Vulnerab
 			recipes, plan.Changes, plan.Notes = append(recipes, r), append(plan.Changes, r.changes...), append(plan.Notes, r.notes...)
 		}
 	}
+	// npm gets the manifests alone. The others load the repository's plug-ins and hooks.
+	plan.RunsNoCode = !plan.Checkout
 	plan.Apply = func(ctx context.Context, w ecosystem.Workspace) (tree.Patch, error) {
 		u := &upgrade{index: x, w: w, files: files, before: v.Before, changed: map[string]string{}}
 		return u.run(ctx, recipes)

@@ -137,7 +137,7 @@ func (x *index) release(ctx context.Context, name, version string) ([]file, erro
 	return slices.DeleteFunc(files, func(f file) bool { return !order.Valid(f.version) || order.Compare(f.version, version) != 0 }), err
 }
 
-// Released implements [ecosystem.Driver]. It is the date of the latest file, since one can be added to an old release.
+// Released implements [ecosystem.Dater]. It is the date of the latest file, since one can be added to an old release.
 func (d *Driver) Released(ctx context.Context, pkg, version string) (latest time.Time, err error) {
 	x, err := d.connect(ctx)
 	if err != nil {

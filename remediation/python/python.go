@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/cofferdam/cofferdam/internal/names"
-	"github.com/cofferdam/cofferdam/internal/registry"
+	"github.com/cofferdam/cofferdam/internal/wait"
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/findings"
 	"github.com/cofferdam/cofferdam/remediation/internal/versions"
@@ -35,7 +35,7 @@ type Options struct {
 // Driver implements [ecosystem.Driver].
 type Driver struct {
 	opts  Options
-	index registry.Lazy[index]
+	index wait.Lazy[index]
 }
 
 // New returns a driver. A nil *Options means the operator's pip configuration.

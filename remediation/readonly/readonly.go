@@ -178,7 +178,7 @@ func (d *Driver) release(ctx context.Context, name, version string) (all release
 	return all, err
 }
 
-// Released implements [ecosystem.Driver].
+// Released implements [ecosystem.Dater].
 func (d *Driver) Released(ctx context.Context, pkg, version string) (time.Time, error) {
 	r, err := d.release(ctx, pkg, version)
 	return r.date, err

@@ -25,7 +25,7 @@ import (
 	"time"
 
 	"github.com/cofferdam/cofferdam/internal/linuxbin"
-	"github.com/cofferdam/cofferdam/internal/registry"
+	"github.com/cofferdam/cofferdam/internal/wait"
 	"github.com/cofferdam/cofferdam/sandbox"
 	"github.com/cofferdam/cofferdam/sandbox/internal/egress"
 )
@@ -73,8 +73,8 @@ type Driver struct {
 	proxy *egress.Proxy
 	init  *linuxbin.Program
 
-	engine registry.Lazy[engine]
-	image  registry.Lazy[image]
+	engine wait.Lazy[engine]
+	image  wait.Lazy[image]
 	swept  sync.Once
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/cofferdam/cofferdam/internal/plaintext"
 	"github.com/cofferdam/cofferdam/internal/redact"
+	"github.com/cofferdam/cofferdam/internal/wait"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
 
@@ -26,7 +27,6 @@ const (
 	// callTimeout bounds one call of the control plane, and patience all the waiting for room in it.
 	callTimeout = 2 * time.Minute
 	patience    = 10 * time.Minute
-	attempts    = 4
 )
 
 // client calls the control plane, or one sandbox's envd.
@@ -82,17 +82,17 @@ func (c *client) Do(request *http.Request) (*http.Response, error) {
 			return response, err
 		}
 		r := readRefusal(response, credentials)
-		wait := backoff/2 + rand.N(backoff)
+		pause := backoff/2 + rand.N(backoff)
 		if seconds, err := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 31); err == nil {
-			wait = max(time.Duration(seconds)*time.Second, backoff/10)
+			pause = max(time.Duration(seconds)*time.Second, backoff/10)
 		}
 		if noRoom := r.status == http.StatusTooManyRequests || r.status == http.StatusServiceUnavailable && undone(r); !noRoom || request.Body != nil && request.GetBody == nil {
 			return nil, r
-		} else if waited += wait; waited > patience {
+		} else if waited += pause; waited > patience {
 			return nil, fmt.Errorf("no room within the limit of %s: %w", patience, r)
 		}
 		c.log.InfoContext(ctx, "waiting for room at E2B", "reason", r.Message)
-		if err := pause(ctx, wait); err != nil {
+		if err := wait.Sleep(ctx, pause); err != nil {
 			return nil, errors.Join(err, r)
 		}
 		if request.GetBody != nil {
@@ -121,15 +121,11 @@ func (c *client) call(ctx context.Context, method, path string, in, out any) (he
 			return nil, err
 		}
 	}
-	for attempt := 1; ; attempt++ {
+	err = wait.Retry(ctx, func() (passing bool, err error) {
 		header, err = c.callOnce(ctx, method, path, body, out)
-		if passing := !undone(err) || refused(err, http.StatusConflict); err == nil || !passing || method == http.MethodPost || attempt == attempts {
-			return header, err
-		}
-		if pause(ctx, time.Duration(attempt*attempt)*200*time.Millisecond) != nil {
-			return nil, err
-		}
-	}
+		return method != http.MethodPost && (!undone(err) || refused(err, http.StatusConflict)), err
+	})
+	return header, err
 }
 
 func (c *client) callOnce(ctx context.Context, method, path string, body []byte, out any) (http.Header, error) {
@@ -153,13 +149,4 @@ func (c *client) callOnce(ctx context.Context, method, path string, body []byte,
 		}
 	}
 	return response.Header, nil
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

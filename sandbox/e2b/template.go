@@ -19,6 +19,7 @@ import (
 
 	"github.com/cofferdam/cofferdam/internal/plaintext"
 	"github.com/cofferdam/cofferdam/internal/shell"
+	"github.com/cofferdam/cofferdam/internal/wait"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
 
@@ -160,7 +161,7 @@ func (d *Driver) await(ctx context.Context, build string) error {
 		case state.Status != "waiting" && state.Status != "building":
 			return fmt.Errorf("the build ended as %.20q: %s", state.Status, plaintext.Clean(state.Reason.Message))
 		default:
-			if err := pause(ctx, time.Second); err != nil {
+			if err := wait.Sleep(ctx, time.Second); err != nil {
 				return err
 			}
 		}

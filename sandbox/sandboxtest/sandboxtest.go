@@ -5,7 +5,7 @@
 //		sandboxtest.RunNetwork(t, driver)
 //	}
 //
-// The sandboxes need git and the POSIX utilities.
+// The sandboxes need git and the POSIX utilities. The test of examples/customsandbox runs both.
 package sandboxtest
 
 import (

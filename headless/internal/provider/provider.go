@@ -15,6 +15,7 @@ import (
 
 	"github.com/cofferdam/cofferdam/headless"
 	"github.com/cofferdam/cofferdam/internal/trust"
+	"github.com/cofferdam/cofferdam/internal/wait"
 	"github.com/cofferdam/cofferdam/sandbox"
 )
 
@@ -59,10 +60,8 @@ func (o once) RoundTrip(request *http.Request) (*http.Response, error) {
 			return nil, err
 		}
 		asked, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-		select {
-		case <-request.Context().Done():
+		if wait.Sleep(request.Context(), max(pause, time.Duration(min(asked, 120))*time.Second)) != nil {
 			return nil, err
-		case <-time.After(max(pause, time.Duration(min(asked, 120))*time.Second)):
 		}
 		request = request.Clone(request.Context())
 		if request.Body, err = request.GetBody(); err != nil {

@@ -1,6 +1,7 @@
 // Package ecosystemtest holds an [ecosystem.Driver] to the rules that the built-in ones keep.
 //
 // Call [Run] from a test, with a registry of your own that the real package manager can use.
+// The test of examples/customecosystem does so.
 package ecosystemtest
 
 import (
@@ -53,8 +54,8 @@ type Suite struct {
 	Prefix string
 	// ReadsOnly says that the driver only proves a change, which the suite then makes with Lock.
 	ReadsOnly bool
-	// NoExactNeeds and NoOverrides leave out the cases that an ecosystem cannot have.
-	NoExactNeeds, NoOverrides bool
+	// NoNeeds, NoExactNeeds and NoOverrides leave out the cases that an ecosystem cannot have. The first says that no release has dependencies.
+	NoNeeds, NoExactNeeds, NoOverrides bool
 }
 
 type scenario struct {
@@ -96,13 +97,14 @@ func needsOf(words []string) (needs []Need) {
 func Run(t *testing.T, suite Suite) {
 	for name, s := range scenarios {
 		isHeld := strings.HasPrefix(name, "pinned")
-		if isHeld && (suite.NoExactNeeds || suite.ReadsOnly) || name == "pinned for good" && suite.NoOverrides || name == "direct and pinned" && suite.ReadsOnly {
+		hasNeeds := strings.ContainsAny(strings.Join(slices.Concat(s.before, s.after), " "), "^=")
+		if hasNeeds && suite.NoNeeds || isHeld && (suite.NoExactNeeds || suite.ReadsOnly) || name == "pinned for good" && suite.NoOverrides || name == "direct and pinned" && suite.ReadsOnly {
 			continue
 		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := &run{Suite: suite, scenario: s, t: t, world: suite.New(t), repo: testkit.NewRepo(t, nil)}
-			r.play(name == "transitive")
+			r.play(name == "transitive" || suite.NoNeeds && name == "direct")
 		})
 	}
 }
@@ -159,9 +161,11 @@ func (r *run) play(withForgeries bool) {
 	}
 	testkit.Equal(t, r.installed(driver, result.Branch), r.want)
 	r.world.Check(r.repo.Clone(result.Branch).Dir)
-	released, err := driver.Released(t.Context(), group.Package, result.VersionsAfter[0])
-	if testkit.Must(t, err); released.IsZero() || released.After(time.Now()) {
-		t.Errorf("the release is dated %s", released)
+	if dater, ok := driver.(ecosystem.Dater); ok {
+		released, err := dater.Released(t.Context(), group.Package, result.VersionsAfter[0])
+		if testkit.Must(t, err); released.IsZero() || released.After(time.Now()) {
+			t.Errorf("the release is dated %s", released)
+		}
 	}
 	if withForgeries {
 		r.forge(source, proposal, result.Lockfiles[0])

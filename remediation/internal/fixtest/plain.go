@@ -74,7 +74,7 @@ func (p Plain) List(_ context.Context, files tree.Tree) (packages []ecosystem.Pa
 	return packages, nil
 }
 
-// Released implements [ecosystem.Driver]. A release is as many days old as its last digit says.
+// Released implements [ecosystem.Dater]. A release is as many days old as its last digit says.
 func (Plain) Released(_ context.Context, _, version string) (time.Time, error) {
 	return time.Now().AddDate(0, 0, -int(version[len(version)-1]-'0')), nil
 }

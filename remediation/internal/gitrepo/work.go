@@ -33,6 +33,16 @@ git read-tree -u --reset HEAD`
 	return err
 }
 
+// Clean empties a work sandbox's workspace, or else puts its checkout back as it was.
+func Clean(ctx context.Context, work *sandbox.Sandbox, keepCheckout bool) error {
+	script := `find . -mindepth 1 -delete`
+	if keepCheckout {
+		script = `git reset -q --hard; git clean -qffdx`
+	}
+	_, err := work.Run(ctx, command("checkout", script))
+	return err
+}
+
 // packBase brings the base's objects to the worker once. The worker never opens them.
 func (r *Repo) packBase(ctx context.Context) error {
 	r.packing.Lock()
