@@ -93,11 +93,8 @@ func (f *Fixer) fetch(ctx context.Context, site *site, commit string, lifetime t
 	if site.viaFork {
 		patterns = nil
 	}
-	if s.git, err = gitrepo.Fetch(ctx, s.box, origin, cmp.Or(commit, "HEAD"), patterns); err != nil {
+	if s.git, s.files, err = gitrepo.Fetch(ctx, s.box, origin, cmp.Or(commit, "HEAD"), patterns, f.reads); err != nil {
 		return nil, errors.Join(inStep(ctx, "fetch", err), s.box.Close(ctx))
-	}
-	if s.files, err = s.git.Tree(ctx, s.git.Base, f.reads); err != nil {
-		return nil, errors.Join(inStep(ctx, "fetch", err), s.Close(ctx))
 	}
 	s.claimBranches()
 	return s, nil

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -21,6 +22,8 @@ const (
 	upgradeTimeout = 15 * time.Minute
 	// maxEvidence is how much of a command's output an agent is shown.
 	maxEvidence = 8000
+	// worthLeavingOut is how many files take as long to check out as it takes to leave them out.
+	worthLeavingOut = 1000
 )
 
 func (s *Source) workSpec(spec sandbox.Spec) sandbox.Spec {
@@ -49,10 +52,16 @@ func (s *Source) applyPlan(ctx context.Context, t target, plan ecosystem.Plan) (
 	if err != nil {
 		return nil, inStep(ctx, "plan", err)
 	}
+	on, err := s.narrow(ctx, plan.Only)
+	if err != nil {
+		return nil, inStep(ctx, "checkout", err)
+	} else if on.git != s.git {
+		defer on.git.Close()
+	}
 	spec := sandbox.Spec{Tools: tools.Tools, OptionalTools: tools.OptionalTools}
 	if !plan.RunsNoCode {
 		err = s.inWorkSandbox(ctx, spec, func(box *sandbox.Sandbox) error {
-			patch, err = s.applyIn(ctx, box, plan, false)
+			patch, err = s.applyIn(ctx, box, on, plan, false)
 			return err
 		})
 		return patch, err
@@ -60,7 +69,7 @@ func (s *Source) applyPlan(ctx context.Context, t target, plan ecosystem.Plan) (
 
 	wanted, timeout := "", s.fixer.opts.Timeout
 	if plan.Checkout {
-		wanted = s.git.Base
+		wanted = on.git.Base
 	}
 	box, isUsed := s.spares.take(ctx, t.driver.Name())
 	if isUsed {
@@ -72,7 +81,7 @@ func (s *Source) applyPlan(ctx context.Context, t target, plan ecosystem.Plan) (
 		}
 	}
 	if err == nil {
-		patch, err = s.applyIn(ctx, box.Sandbox, plan, box.checkout == wanted)
+		patch, err = s.applyIn(ctx, box.Sandbox, on, plan, box.checkout == wanted)
 	}
 	if err != nil {
 		return nil, errors.Join(err, box.Close(ctx))
@@ -82,9 +91,23 @@ func (s *Source) applyPlan(ctx context.Context, t target, plan ecosystem.Plan) (
 	return patch, nil
 }
 
-func (s *Source) applyIn(ctx context.Context, box *sandbox.Sandbox, plan ecosystem.Plan, isCheckedOut bool) (tree.Patch, error) {
+// narrow returns the base with only the files that a plan needs, where that is worth the while.
+func (s *Source) narrow(ctx context.Context, needs func(path string) bool) (on revision, err error) {
+	if on = s.revision; needs == nil {
+		return on, nil
+	}
+	kept := s.files.Paths(func(name string) bool {
+		return needs(name) || path.Base(name) == ".gitignore" || !s.files[name].IsRegular()
+	})
+	if len(s.files)-len(kept) >= worthLeavingOut {
+		on.git, err = s.git.Narrow(ctx, s.files, kept)
+	}
+	return on, err
+}
+
+func (s *Source) applyIn(ctx context.Context, box *sandbox.Sandbox, on revision, plan ecosystem.Plan, isCheckedOut bool) (tree.Patch, error) {
 	if plan.Checkout && !isCheckedOut {
-		if err := s.git.Checkout(ctx, box); err != nil {
+		if err := on.git.Checkout(ctx, box); err != nil {
 			return nil, inStep(ctx, "checkout", err)
 		}
 	}
@@ -94,7 +117,7 @@ func (s *Source) applyIn(ctx context.Context, box *sandbox.Sandbox, plan ecosyst
 	}
 	patch := tree.Patch{}
 	if plan.Checkout {
-		if patch, err = s.extract(ctx, box, s.revision); err != nil {
+		if patch, err = s.extract(ctx, box, on); err != nil {
 			return nil, err
 		}
 	}

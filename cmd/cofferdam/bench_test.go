@@ -129,20 +129,17 @@ func enlarge(files testkit.Files) {
 	if files["package.json"] == "" {
 		return
 	}
-	const packages, width = 7800, 6
+	const packages, width = 8000, 6
 	needs := func(parent int) string {
 		var list []string
 		for i := parent*width + 1; i <= min((parent+1)*width, packages); i++ {
-			list = append(list, fmt.Sprintf(`"made-up-package-%d": "^1.0.0"`, i))
-		}
-		for i := packages; i > max(parent, packages-width); i-- {
 			list = append(list, fmt.Sprintf(`"made-up-package-%d": "^1.0.0"`, i))
 		}
 		return `"dependencies": {` + strings.Join(list, ", ") + "}"
 	}
 	entries := []string{`"": {` + needs(0) + "}"}
 	for i := 1; i <= packages; i++ {
-		entries = append(entries, fmt.Sprintf(`"node_modules/made-up-package-%d": {"version": "1.0.0", "integrity": "sha512-%085dA==", "license": "MIT", "engines": {"node": ">=10"}, %s}`, i, i, needs(i)))
+		entries = append(entries, fmt.Sprintf(`"node_modules/made-up-package-%d": {"version": "1.0.0", "integrity": "sha512-%085dA==", "license": "MIT", "funding": {"url": "https://example.test/%0290d"}, %s}`, i, i, i, needs(i)))
 	}
 	files["package.json"] = "{\n  " + needs(0) + "\n}\n"
 	files["package-lock.json"] = "{\n  \"lockfileVersion\": 3, \"packages\": {" + strings.Join(entries, ", ") + "}\n}\n"

@@ -132,6 +132,8 @@ type Plan struct {
 	// Checkout asks for the whole source in the workspace; what Apply leaves
 	// changed there joins the patch. Otherwise the workspace starts empty.
 	Checkout bool
+	// Only, if set, accepts all the files that Apply reads or writes, so that a large checkout can leave the others out.
+	Only func(path string) bool
 	// RunsNoCode says that Apply runs none of the repository's code, nor any package's.
 	// Its sandbox, with the caches in its home, may then serve the repository's next such plan.
 	RunsNoCode bool

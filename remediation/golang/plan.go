@@ -3,6 +3,7 @@ package golang
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -57,10 +58,19 @@ func (d *Driver) Plan(ctx context.Context, files tree.Tree, v ecosystem.Vulnerab
 		plan.Obstacles = []ecosystem.Obstacle{{Reason: uses[0].File + " disagrees with go.mod; run go mod vendor"}}
 	}
 	plan.Checkout, plan.RunsNoCode = true, true
+	// Vendoring copies files of any kind, and a link may lead to one.
+	if len(files.Paths(func(name string) bool { return isVendorList(name) || files[name].Mode == tree.Symlink && isRead(name) })) == 0 {
+		plan.Only = isRead
+	}
 	plan.Apply = func(ctx context.Context, w ecosystem.Workspace) (tree.Patch, error) {
 		return nil, newUpgrade(p, w, files, v, moves).run(ctx)
 	}
 	return plan, nil
+}
+
+// isRead reports whether the go command reads a file to work out a module's requirements.
+func isRead(name string) bool {
+	return strings.HasSuffix(name, ".go") || strings.HasPrefix(path.Base(name), "go.")
 }
 
 // choose returns the version that a use should move to, or why there is none.
@@ -139,13 +149,13 @@ func fixInLaterMajor(ctx context.Context, p *proxy, installed string, v ecosyste
 		separator = ".v"
 	}
 	for _, n := range majors {
-		path := prefix + separator + strconv.Itoa(n)
-		listed, err := p.versions(ctx, path)
+		later := prefix + separator + strconv.Itoa(n)
+		listed, err := p.versions(ctx, later)
 		if err != nil {
 			return module.Version{}, err
 		}
 		if candidates := v.Candidates(installed, listed); len(candidates) > 0 {
-			return module.Version{Path: path, Version: candidates[0]}, nil
+			return module.Version{Path: later, Version: candidates[0]}, nil
 		}
 	}
 	return module.Version{}, nil

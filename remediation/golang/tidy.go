@@ -119,13 +119,13 @@ func addOnly(name string, got, baseline, tidied moduleFiles) (moduleFiles, error
 
 // goOn runs the go command on the given files, and returns what it made of them.
 func (u *upgrade) goOn(ctx context.Context, m *manifest, start moduleFiles, args ...string) (moduleFiles, error) {
-	if err := u.write(ctx, m, start); err != nil {
+	if err := u.write(ctx, m, moduleFiles{u.onDisk[m.name].mod, start.sum}); err != nil {
 		return start, err
 	}
-	const script = `"$@" >&2; cat go.mod; printf '\0'; if test -e go.sum; then cat go.sum; fi`
+	const script = `cat >go.mod; "$@" >&2; cat go.mod; printf '\0'; if test -e go.sum; then cat go.sum; fi`
 	var out bytes.Buffer
 	cmd := u.command(m, args...)
-	cmd.Args, cmd.Data = append([]string{"sh", "-ec", script, "sh"}, cmd.Args...), &out
+	cmd.Args, cmd.Stdin, cmd.Data = append([]string{"sh", "-ec", script, "sh"}, cmd.Args...), bytes.NewReader(start.mod), &out
 	if err := u.w.Run(ctx, cmd); err != nil {
 		return start, err
 	}

@@ -9,7 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 
+	"golang.org/x/mod/modfile"
 	"golang.org/x/mod/module"
+	"golang.org/x/mod/semver"
 
 	"github.com/cofferdam/cofferdam/remediation/ecosystem"
 	"github.com/cofferdam/cofferdam/remediation/tree"
@@ -89,17 +91,12 @@ func (u *upgrade) module(ctx context.Context, m *manifest) error {
 	}
 
 	u.onDisk[m.name] = original
-	got, err := u.get(ctx, m, moduleFiles{stateGo(start), original.sum}, wanted)
+	final, isEnough, err := u.edit(ctx, m, moduleFiles{stateGo(start), original.sum}, wanted)
+	if err == nil && !isEnough {
+		final, err = u.resolve(ctx, m, original, stateGo(start), wanted)
+	}
 	if err != nil {
 		return err
-	}
-	final, err := u.tidy(ctx, m, moduleFiles{stateGo(original.mod), original.sum}, got)
-	if err != nil {
-		return err
-	}
-	// Before Go 1.17, tidying drops the requirement on what only others' tests use, and the fix with it.
-	if tidied, err := parseText(m.name, final.mod); err != nil || slices.ContainsFunc(wanted, func(mod module.Version) bool { return tidied.requires[mod.Path] == "" }) {
-		final = got
 	}
 	if final.mod, err = keepStyle(m.name, original.mod, final.mod); err != nil {
 		return err
@@ -113,6 +110,40 @@ func (u *upgrade) module(ctx context.Context, m *manifest) error {
 		return nil
 	}
 	return u.vendor(ctx, m, "mod")
+}
+
+// edit raises the requirements in place, and tidies. That is enough if nothing
+// else has to move, as is usual, and spares the many questions that go get asks the proxy.
+func (u *upgrade) edit(ctx context.Context, m *manifest, start moduleFiles, wanted []module.Version) (tidied moduleFiles, isEnough bool, err error) {
+	f, err := modfile.Parse(m.name, start.mod, nil)
+	if err != nil || slices.ContainsFunc(wanted, func(mod module.Version) bool {
+		return m.requires[mod.Path] == "" || semver.Compare(mod.Version, m.requires[mod.Path]) <= 0 || f.AddRequire(mod.Path, mod.Version) != nil
+	}) {
+		return start, false, nil //nolint:nilerr // go get says what is wrong
+	}
+	f.Cleanup()
+	start.mod = modfile.Format(f.Syntax)
+	if tidied, err = u.goOn(ctx, m, start, "mod", "tidy"); isExit(err) {
+		return start, false, nil
+	}
+	return tidied, onlyPrunes(m, start, tidied), err
+}
+
+// resolve has go get work out all that must move with the wanted versions.
+func (u *upgrade) resolve(ctx context.Context, m *manifest, original moduleFiles, start []byte, wanted []module.Version) (moduleFiles, error) {
+	got, err := u.get(ctx, m, moduleFiles{start, original.sum}, wanted)
+	if err != nil {
+		return got, err
+	}
+	final, err := u.tidy(ctx, m, moduleFiles{stateGo(original.mod), original.sum}, got)
+	if err != nil {
+		return got, err
+	}
+	// Before Go 1.17, tidying drops the requirement on what only others' tests use, and the fix with it.
+	if tidied, err := parseText(m.name, final.mod); err != nil || slices.ContainsFunc(wanted, func(mod module.Version) bool { return tidied.requires[mod.Path] == "" }) {
+		final = got
+	}
+	return final, nil
 }
 
 // prepare returns a manifest's text with its replace directives raised, which
@@ -234,7 +265,8 @@ func (u *upgrade) vendor(ctx context.Context, m *manifest, tool string) error {
 // command is the go command, beside a manifest.
 func (u *upgrade) command(m *manifest, args ...string) sandbox.Command {
 	env := u.proxy.env()
-	if !m.isWorkspace() {
+	// An index of each module pays only when the same ones are loaded again and again.
+	if env["GODEBUG"] = "goindex=0"; !m.isWorkspace() {
 		env["GOWORK"] = "off"
 	}
 	return sandbox.Command{Args: append([]string{"go"}, args...), Dir: m.dir, Env: env, Network: u.proxy.network()}

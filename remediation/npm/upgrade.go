@@ -134,19 +134,19 @@ func (u *upgrade) install(ctx context.Context, p *project, pins *pinning) error 
 	if !u.before.IsZero() {
 		command = append(command, "--before="+u.before.UTC().Format(time.RFC3339))
 	}
-	args := slices.Concat(u.npm, command, []string{
+	args := slices.Concat([]string{"sh", "-ec", `"$@" >&2; cat "$0"`, path.Base(p.lockfile)}, u.npm, command, []string{
 		"--package-lock-only", "--ignore-scripts", "--prefix=.", "--lockfile-version=" + strconv.FormatInt(max(2, p.format), 10),
 		"--legacy-peer-deps=" + strconv.FormatBool(p.ignoresPeers), "--fetch-retry-mintimeout=500", "--fetch-retry-maxtimeout=5000",
 		"--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error", "--logs-max=0",
 	}, u.index.flags(readNpmrc(u.read, p.dir)))
-	if err := u.w.Run(ctx, sandbox.Command{Args: args, Dir: p.dir, Network: u.index.network()}); err != nil {
+	var lock strings.Builder
+	if err := u.w.Run(ctx, sandbox.Command{Args: args, Dir: p.dir, Network: u.index.network(), Data: &lock}); err != nil {
 		return err
 	}
-	lock, err := u.w.Read(ctx, p.lockfile)
 	var swaps []string
 	for _, pin := range slices.Sorted(maps.Keys(pins.ranges)) {
 		swaps = append(swaps, pin, pins.ranges[pin])
 	}
-	u.changed[p.lockfile] = strings.NewReplacer(swaps...).Replace(string(lock))
-	return err
+	u.changed[p.lockfile] = strings.NewReplacer(swaps...).Replace(lock.String())
+	return nil
 }

@@ -95,12 +95,26 @@ echo "$commit" | git cat-file --batch`
 	return parseCommit(objects[0]), nil
 }
 
+// Narrow returns the repository pinned to a commit that has only some of the
+// base's files, and is the same for the same paths. The caller must close that too.
+func (r *Repo) Narrow(ctx context.Context, files tree.Tree, paths []string) (*Repo, error) {
+	scratch := "refs/drafts/" + rand.Text()
+	stream := fmt.Appendf(nil, "commit %s\ncommitter draft <> 0 +0000\ndata 0\n", scratch)
+	for _, path := range paths {
+		stream = fmt.Appendf(stream, "M %s %s \"%s\"\n", files[path].Mode, files[path].ID, quote(path))
+	}
+	out, err := r.output(ctx, "checkout", append(stream, "done\n"...), `git fast-import --quiet --done; git rev-parse "$1"`, scratch)
+	return r.At(Commit{ID: strings.TrimSpace(string(out))}), err
+}
+
+// quote escapes a path for git fast-import.
+var quote = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
+
 // importStream is the input of git fast-import that makes ref the base with a patch on it.
 func (r *Repo) importStream(ref string, patch tree.Patch) io.Reader {
 	var stream bytes.Buffer
 	fmt.Fprintf(&stream, "commit %s\ncommitter draft <> 0 +0000\ndata 8\nUpgrade\nfrom %s\n", ref, r.Base)
 	paths := patch.Paths()
-	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
 	for _, path := range paths {
 		fmt.Fprintf(&stream, "D \"%s\"\n", quote(path))
 	}

@@ -7,6 +7,7 @@ package gitrepo
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/cofferdam/cofferdam/remediation/tree"
 	"github.com/cofferdam/cofferdam/sandbox"
@@ -56,9 +59,9 @@ type Repo struct {
 	pack    *os.File
 }
 
-// Fetch copies one revision of origin, and the tips of the branches that match
-// patterns, into box. The caller must close the Repo, and box after it.
-func Fetch(ctx context.Context, box *sandbox.Sandbox, origin Origin, revision string, patterns []string) (_ *Repo, err error) {
+// Fetch copies one revision of origin, and the tips of the branches that match patterns, into
+// box. It also returns that revision's [Repo.Tree]. The caller must close the Repo, and box after it.
+func Fetch(ctx context.Context, box *sandbox.Sandbox, origin Origin, revision string, patterns []string, load func(path string) bool) (_ *Repo, files tree.Tree, err error) {
 	r := &Repo{box: box}
 	defer func() {
 		if err != nil {
@@ -66,12 +69,18 @@ func Fetch(ctx context.Context, box *sandbox.Sandbox, origin Origin, revision st
 		}
 	}()
 	if err := origin.fetch(ctx, r, revision, patterns); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
+	var listing errgroup.Group
+	listing.Go(func() (err error) {
+		files, err = r.Tree(ctx, baseRef, load)
+		return err
+	})
 	if r.Base, err = r.readTips(ctx); err == nil && r.Base == "" {
 		err = fmt.Errorf("%s is not a commit", revision)
 	}
-	return r, err
+	err = cmp.Or(err, listing.Wait())
+	return r, files, err
 }
 
 // FetchBranches adds the tips of a fork's branches that match patterns.
