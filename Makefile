@@ -13,6 +13,8 @@ export CGO_ENABLED := 0
 # Where the set-up puts a program that the system has no package for.
 export PATH := $(PATH):$(CURDIR)/build/tools/bin
 FOR_TESTS := git bwrap socat podman runc curl node npm ssh-keygen python3 venv uv temporal postgres
+# Many tests wait for a server or a timer, so more packages run than there are cores, and those that wait most go first.
+AT_ONCE = -p $$(($$(getconf _NPROCESSORS_ONLN) + 2))
 
 .PHONY: run test test-all race lint cross bench build dist outside
 
@@ -24,16 +26,16 @@ run: build
 ## test: run all tests but those named TestSlow…
 test:
 	@sh internal/scripts/setup.sh $(FOR_TESTS)
-	go test -timeout 20m -skip '^TestSlow' ./...
+	go test $(AT_ONCE) -timeout 20m -skip '^TestSlow' ./workflow/... ./...
 
 ## test-all: run those too, with the real coding agents from npm
 test-all: test
-	go test -timeout 25m -run '^TestSlow' ./...
+	go test $(AT_ONCE) -timeout 40m -run '^TestSlow' ./...
 
-## race: run the tests of make test under the race detector, but for the packages that mostly wait on package managers
+## race: run the tests of make test under the race detector, but for the packages that mostly wait on other programs
 race:
 	@sh internal/scripts/setup.sh $(FOR_TESTS) gcc
-	CGO_ENABLED=1 go test -race -skip '^TestSlow' -timeout 20m $$(go list ./... | grep -vE '/(npm|golang|cmd/cofferdam|examples/.*)$$')
+	CGO_ENABLED=1 go test $(AT_ONCE) -race -skip '^TestSlow' -timeout 20m $$(go list ./... | grep -vE '/(npm|golang|python|agent|cmd/.*|examples/.*)$$')
 
 ## lint: type-check and lint all code, tests too, and check that workflows are deterministic
 lint:
@@ -44,13 +46,13 @@ lint:
 
 ## cross: check that the binaries build for macOS and for Linux on arm64
 cross:
-	GOOS=darwin GOARCH=arm64 go build ./...
-	GOOS=linux GOARCH=arm64 go build ./...
+	for os in darwin linux; do GOOS=$$os GOARCH=arm64 go build -gcflags='all=-N -l -dwarf=false' -ldflags=-s ./cmd/... || exit; done
 
-## bench: compare one fix with the bare commands, count the rate limit that watching spends, and measure the key proxy and a large run
+## bench: compare fixes with the bare commands, count the rate limit that watching spends, and measure the key proxy and a large run
 bench:
 	@sh internal/scripts/setup.sh $(FOR_TESTS)
-	go test -run '^$$' -bench . -benchtime 10x ./cmd/cofferdam
+	go test -run '^$$' -bench OneFix -benchtime 20x ./cmd/cofferdam
+	go test -run '^$$' -bench 'Large|Twenty' -benchtime 3x -timeout 30m ./cmd/cofferdam
 	go test -run '^$$' -bench . -benchtime 2x ./githubchecks ./remediation/findings
 	go test -run '^$$' -bench . -benchtime 1000x ./cmd/cofferdam-keyproxy
 	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./workflow

@@ -36,6 +36,6 @@ func Example() {
 	// The model tries a tool that changes things, which this owner has no permission for.
 	owner := headless.Owner{Name: "security", Tools: []string{"*"}, Permissions: []string{headless.CallTools}}
 	result, err := runner.Run(ctx, headless.Request{Owner: owner, Prompt: "Tidy up.", OptionalTools: []string{"wipe"}})
-	fmt.Println(result.Status, result.Withheld, err)
-	// Output: blocked [wipe] <nil>
+	fmt.Println(result.Status, result.Called, err)
+	// Output: blocked [] <nil>
 }

@@ -116,7 +116,7 @@ func (w *world) serve(opts mcp.Options) {
 }
 
 func TestAnMCPServerProcess(t *testing.T) {
-	program := testkit.BuildStatic(t, "internal/testkit/mcpserver")
+	program := testkit.Build(t, "internal/testkit/mcpserver")
 	opts := mcp.Options{
 		Command: []string{program}, Sandbox: testkit.Driver(t, &local.Options{ReadOnly: []string{program}}), Env: map[string]string{"SITE": "acme"},
 		ReadOnly: []string{"search", "env*", "crash"}, Credentials: map[string]map[string]sandbox.Secret{"pay": {"TICKETS_TOKEN": sandbox.NewSecret("token-of-pay-5e21")}},

@@ -324,8 +324,8 @@ func TestGroupsShareOneFetchAndFailAlone(t *testing.T) {
 			case <-ctx.Done():
 			}
 		}
-		if slices.Contains(p.Args, "example.test/b@v1.0.1") {
-			p.Args = []string{"false"}
+		if slices.Contains(p.Args, "go") {
+			p.Args = append([]string{"sh", "-ec", `"$@"; ! grep -q 'example.test/b v1.0.1' go.mod`, "sh"}, p.Args...)
 		}
 	}
 	w.fix(remediation.Request{Findings: all}, remediation.Fixed, remediation.Failed, remediation.Fixed, remediation.Failed, remediation.Failed)
@@ -360,6 +360,48 @@ func TestOnlyASandboxThatRanNoCodeServesAnotherFix(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestALargeCheckoutHasOnlyWhatThePlanNeeds(t *testing.T) {
+	for name, c := range map[string]struct {
+		extra testkit.Files
+		seen  int
+	}{
+		"plain":            {testkit.Files{".gitignore": "out\n"}, 0},
+		"linked Go source": {testkit.Files{"linked/link.go": "-> ../source", "source": "package linked\n"}, 1000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			proxy := testkit.NewGoProxy(t)
+			proxy.Publish("example.test/a", nil, "v1.0.0", "v1.0.1")
+			for i := range 1000 {
+				c.extra[fmt.Sprintf("assets/%d", i)] = ""
+			}
+			repo := proxy.App("example.test/a", "v1.0.0").Commit(c.extra)
+			driver := &counting{Driver: golang.New(&golang.Options{Proxy: proxy.URL})}
+			result := fixtest.Fix(t, driver, repo, fixtest.Rows("go", "example.test/a", "< 1.0.1"), remediation.Fixed)
+			testkit.Equal(t, strings.Count(driver.listing.String(), "assets/"), c.seen)
+			testkit.Equal(t, strings.Fields(repo.Git("diff", "--name-only", "HEAD", result.Branch)), []string{"go.mod", "go.sum"})
+		})
+	}
+}
+
+// counting lists the files of its workspace.
+type counting struct {
+	ecosystem.Driver
+	listing strings.Builder
+}
+
+func (d *counting) Plan(ctx context.Context, files tree.Tree, v ecosystem.Vulnerability) (ecosystem.Plan, error) {
+	plan, err := d.Driver.Plan(ctx, files, v)
+	apply := plan.Apply
+	plan.Apply = func(ctx context.Context, w ecosystem.Workspace) (tree.Patch, error) {
+		if err := w.Run(ctx, sandbox.Command{Args: []string{"find", "."}, Data: &d.listing}); err != nil {
+			return nil, err
+		}
+		return apply(ctx, w)
+	}
+	return plan, err
 }
 
 type runsCode struct{ ecosystem.Driver }

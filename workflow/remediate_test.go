@@ -94,7 +94,7 @@ func TestTwoRunsDoNotRaceAndACancelTearsDown(t *testing.T) {
 	r.record("canceled", first)
 }
 
-func TestAgentsThatWereOnlyWaitingOutliveTheirWorker(t *testing.T) {
+func TestSlowAgentsThatWereOnlyWaitingOutliveTheirWorker(t *testing.T) {
 	r := newRig(t, one(pipeline("x", "", "")))
 	r.alert("acme/a agent-slow-1", "acme/b agent-slow-2", "acme/c agent-slow-3")
 	stop := r.work()

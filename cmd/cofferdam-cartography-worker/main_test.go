@@ -155,7 +155,7 @@ func TestTheWaitIsBoundedAndACancelFreesTheLock(t *testing.T) {
 	testkit.Equal(t, w.result(w.sync(cartsync.Request{}, "gitlab")), "completed; gitlab completed 0")
 }
 
-func TestAModuleEndsWithItsWorkerAndAnotherTakesOver(t *testing.T) {
+func TestSlowAModuleEndsWithItsWorkerAndAnotherTakesOver(t *testing.T) {
 	for _, signal := range []os.Signal{os.Kill, os.Interrupt} {
 		t.Run(signal.String(), func(t *testing.T) {
 			w := newWorld(t, `[ -e pid ] || { sleep 600 & echo $! >pid; wait; }`)

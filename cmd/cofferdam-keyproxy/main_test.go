@@ -47,7 +47,7 @@ func post(t testing.TB, url, key, body string) int {
 func hello(string) testkit.Turn { return testkit.Turn{Say: "hello"} }
 
 func TestTheBinary(t *testing.T) {
-	program, model := testkit.BuildStatic(t, "cmd/cofferdam-keyproxy"), testkit.NewModel(t, hello)
+	program, model := testkit.Build(t, "cmd/cofferdam-keyproxy"), testkit.NewModel(t, hello)
 	dir := t.TempDir()
 	testkit.Write(t, dir, testkit.Files{"prices.json": `{"m": {"input": 1000, "cache_read": 500, "output": 10000}}`})
 	cmd, url, out := start(t, program, "KEYPROXY_UPSTREAM_URL="+model.URL, "KEYPROXY_MAX_BUDGET_USD=2.50", "KEYPROXY_PRICES_FILE="+dir+"/prices.json")
@@ -72,7 +72,7 @@ func median(times []time.Duration) float64 {
 
 // BenchmarkStart times the binary from its start to its first reply from the provider.
 func BenchmarkStart(b *testing.B) {
-	program, model := testkit.BuildStatic(b, "cmd/cofferdam-keyproxy"), testkit.NewModel(b, hello)
+	program, model := testkit.Build(b, "cmd/cofferdam-keyproxy"), testkit.NewModel(b, hello)
 	var times []time.Duration
 	for b.Loop() {
 		began := time.Now()
@@ -86,7 +86,7 @@ func BenchmarkStart(b *testing.B) {
 
 // BenchmarkRequest alternates streamed requests through the binary and straight to the provider.
 func BenchmarkRequest(b *testing.B) {
-	program := testkit.BuildStatic(b, "cmd/cofferdam-keyproxy")
+	program := testkit.Build(b, "cmd/cofferdam-keyproxy")
 	for _, kB := range []int{1, 50} {
 		b.Run(fmt.Sprint(kB, "kB"), func(b *testing.B) {
 			model := testkit.NewModel(b, hello)

@@ -14,8 +14,8 @@ import (
 	"github.com/cofferdam/cofferdam/workflow"
 )
 
-func TestAIRunsOutliveTheirWorker(t *testing.T) {
-	server, program := testkit.BuildStatic(t, "internal/testkit/mcpserver"), testkit.Build(t, "cofferdam")
+func TestSlowAIRunsOutliveTheirWorker(t *testing.T) {
+	server, program := testkit.Build(t, "internal/testkit/mcpserver"), testkit.Build(t, "cmd/cofferdam")
 	for provider, base := range map[string]string{"anthropic": "", "openai": "/v1"} {
 		t.Run(provider, func(t *testing.T) {
 			w := newWorld(t, "", "")

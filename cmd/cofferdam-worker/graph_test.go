@@ -33,7 +33,7 @@ func alertsGraph(t *testing.T, isLoaded func() bool) *bolttest.Server {
 	})
 }
 
-func TestTheExamplesTakeASyncToAPullRequest(t *testing.T) {
+func TestSlowTheExamplesTakeASyncToAPullRequest(t *testing.T) {
 	w := newWorld(t, "", "")
 	server := w.temporal()
 	testkit.Must(t, os.CopyFS(w.dir+"/workflows", os.DirFS("../../examples/workflows/graph")))
@@ -42,7 +42,7 @@ func TestTheExamplesTakeASyncToAPullRequest(t *testing.T) {
 	testkit.StartWorker(t, w.dir, []string{
 		"PATH=" + os.Getenv("PATH"), "TEMPORAL_ADDRESS=" + server.Address, "WORKER_LISTEN=127.0.0.1:0", "CARTOGRAPHY_BIN=" + program.Program, "CARTOGRAPHY_GITHUB_CONFIG=" + syncCredential,
 		"CARTOGRAPHY_NEO4J_URI=" + graph.URI, "CARTOGRAPHY_NEO4J_USER=neo4j", "CARTOGRAPHY_NEO4J_PASSWORD=" + bolttest.Password,
-	}, w.secrets(), testkit.Build(t, "cofferdam-cartography-worker"))
+	}, w.secrets(), testkit.Build(t, "cmd/cofferdam-cartography-worker"))
 	w.env = append(w.env, "NEO4J_URI="+graph.URI, "NEO4J_PASSWORD="+bolttest.Password, "WORKFLOW_WATCH_POLL_SECONDS=1")
 	w.start()
 

@@ -84,9 +84,9 @@ func (w *world) temporal() *devserver.Server {
 	return server
 }
 
-func TestTheCommandLineRunsShowsApprovesAndCancels(t *testing.T) {
+func TestSlowTheCommandLineRunsShowsApprovesAndCancels(t *testing.T) {
 	w := newWorld(t, "", "approval: true")
-	server, program := w.temporal(), testkit.Build(t, "cofferdam")
+	server, program := w.temporal(), testkit.Build(t, "cmd/cofferdam")
 	cofferdam := func(status int, args ...string) string {
 		t.Helper()
 		cmd := exec.CommandContext(t.Context(), program, append([]string{"workflow"}, args...)...)

@@ -64,7 +64,7 @@ func (r race) run(b *testing.B) {
 	testkit.Must(b, err)
 	env := append(registryEnv(b), "npm_config_registry="+strings.TrimSpace(string(registry)))
 	repo, findings, byHand := r.prepare(b, env)
-	program := testkit.Build(b, "cofferdam")
+	program := testkit.Build(b, "cmd/cofferdam")
 
 	var ours, bare time.Duration
 	var peakMiB float64

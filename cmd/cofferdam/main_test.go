@@ -19,10 +19,13 @@ import (
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"cofferdam": main}) }
 
+func TestScripts(t *testing.T)     { runScripts(t, "testdata/script") }
+func TestSlowScripts(t *testing.T) { runScripts(t, "testdata/slow") }
+
 // Each script starts beside "app", a repository that needs example.test/lib v1.0.0
 // and, through npm, leaf 1.0.0. The registries are set as an operator would set them.
 // A GitHub has it as acme/app, with an alert about leaf and green CI.
-func TestScripts(t *testing.T) {
+func runScripts(t *testing.T, dir string) {
 	testkit.Need(t, "bwrap", "socat", "git", "npm")
 	index := testkit.NewPyIndex(t)
 	index.Publish("fastapi", "1.0", nil)
@@ -38,7 +41,7 @@ func TestScripts(t *testing.T) {
 	registry.Publish("leaf@1.0.1", "leaf@1.1.0")
 
 	testscript.Run(t, testscript.Params{
-		Dir: "testdata/script",
+		Dir: dir,
 		Setup: func(env *testscript.Env) error {
 			home := filepath.Join(env.WorkDir, "home")
 			testkit.Write(t, home, testkit.Files{"ca.pem": string(registry.CA), ".npmrc": "registry=" + registry.URL + "\ncafile=" + home + "/ca.pem\n"})

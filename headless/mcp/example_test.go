@@ -14,7 +14,7 @@ import (
 func Example() {
 	t := new(testkit.Example)
 	defer t.Close()
-	program := testkit.BuildStatic(t, "internal/testkit/mcpserver")
+	program := testkit.Build(t, "internal/testkit/mcpserver")
 
 	sandboxes, err := local.New(&local.Options{ReadOnly: []string{program}})
 	if err != nil {

@@ -113,23 +113,13 @@ func Run(t testing.TB, dir string, env []string, args ...string) string {
 	return string(out)
 }
 
-// Build builds one of the project's binaries, and returns its path.
-func Build(t testing.TB, name string) string {
-	t.Helper()
-	return build(t, "cmd/"+name)
-}
-
-// BuildStatic builds a package's program so that it runs in any sandbox, and returns its path.
-func BuildStatic(t testing.TB, pkg string) string {
-	t.Helper()
-	return build(t, pkg, "CGO_ENABLED=0")
-}
-
-func build(t testing.TB, pkg string, env ...string) string {
+// Build builds a package's program so that it runs in any sandbox, and returns its path.
+func Build(t testing.TB, pkg string) string {
 	t.Helper()
 	program := filepath.Join(t.TempDir(), filepath.Base(pkg))
-	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s", "-o", program, "github.com/cofferdam/cofferdam/"+pkg)
-	cmd.Env = append(cmd.Environ(), env...)
+	// Unlike go build, go run keeps what it has linked in its cache.
+	cmd := exec.CommandContext(t.Context(), "go", "run", "-buildvcs=false", "-ldflags=-s", "-exec", `sh -c 'cp "$1" "$0"' '`+program+"'", "github.com/cofferdam/cofferdam/"+pkg)
+	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}

@@ -272,7 +272,7 @@ func TestSlowAKeptPatchNeverBringsBackACommitThatWasRemoved(t *testing.T) {
 	}
 }
 
-func TestAKeptPatchIsCheckedOnANewBase(t *testing.T) {
+func TestSlowAKeptPatchIsCheckedOnANewBase(t *testing.T) {
 	w := newWorld(t, nil).with("sed -i s/lib.Old/lib.New/ *.go")
 	w.opts.CheckCommand, w.req.DryRun = "! grep lib.Old *.go", true
 	w.fix(remediation.Fixed)
@@ -294,7 +294,7 @@ func TestAnOutageCallsNoAgent(t *testing.T) {
 }
 
 // The first run waits for its turn while another, which shares its store, does the job.
-func TestTwoRunsPayOnce(t *testing.T) {
+func TestSlowTwoRunsPayOnce(t *testing.T) {
 	w := newWorld(t, nil).with(rename)
 	w.opts.CheckCommand, w.req.DryRun = renamed, true
 	other := w.fixer()

@@ -41,7 +41,7 @@ func (w *world) onE2B(opts e2b.Options, more ...string) *e2btest.Server {
 }
 
 // The package manager's upgrade breaks the check, and the agent mends that through the key proxy.
-func TestFindingsToPullRequestOnEachDriver(t *testing.T) {
+func TestSlowFindingsToPullRequestOnEachDriver(t *testing.T) {
 	for name, move := range map[string]func(*world){
 		"local": func(*world) {}, "container": (*world).onContainers, "e2b": func(w *world) { w.onE2B(e2b.Options{}) },
 	} {
@@ -59,7 +59,7 @@ func TestFindingsToPullRequestOnEachDriver(t *testing.T) {
 	}
 }
 
-func TestAProxyThatIsLostIsNamedAndPaidFor(t *testing.T) {
+func TestSlowAProxyThatIsLostIsNamedAndPaidFor(t *testing.T) {
 	w := newWorld(t, nil).with(bump)
 	var s *e2btest.Server
 	w.model = testkit.NewModel(t, func(string) testkit.Turn {
@@ -88,14 +88,14 @@ func TestAHostThatE2BBlocksCallsNoAgent(t *testing.T) {
 	testkit.Equal(t, len(s.Log("POST /v2/sandboxes")), 3) // one was refused for its lifetime
 }
 
-func TestTheTrafficTokenIsNotPublished(t *testing.T) {
+func TestSlowTheTrafficTokenIsNotPublished(t *testing.T) {
 	w := newWorld(t, nil).with(bump + `; echo "$RUN_E2B_TRAFFIC_ACCESS_TOKEN" >token.txt`)
 	w.onE2B(e2b.Options{})
 	w.opts.AlwaysAgent = true
 	testkit.Contains(t, w.fix(remediation.Failed).Error, "gate phase: ", "token.txt")
 }
 
-func TestProbeReachesLiteLLMOnEachDriver(t *testing.T) {
+func TestSlowProbeReachesLiteLLMOnEachDriver(t *testing.T) {
 	for name, move := range map[string]func(*world, *testkit.PyIndex){
 		"local":     func(*world, *testkit.PyIndex) {},
 		"container": func(w *world, _ *testkit.PyIndex) { w.onContainers() },
@@ -125,7 +125,7 @@ func (s installable) Profile(model string) (agent.Profile, error) {
 	return profile, err
 }
 
-func TestTemplates(t *testing.T) {
+func TestSlowTemplates(t *testing.T) {
 	const hasIt, install = "ln -s /bin/true bin/coder", "install phase: "
 	for name, c := range map[string]struct{ template, domain, from, fault string }{
 		"official":          {from: "coder"},

@@ -74,7 +74,7 @@ func TestTheProxyKeepsTheKeyFromTheAgent(t *testing.T) {
 	for name, setUp := range map[string]func(*world, *spy){
 		"in the worker": func(*world, *spy) {},
 		"in a third sandbox": func(w *world, s *spy) {
-			w.driver, w.agent.Proxy.Program = remoteSpy{s}, testkit.BuildStatic(w.t, "cmd/cofferdam-keyproxy")
+			w.driver, w.agent.Proxy.Program = remoteSpy{s}, testkit.Build(w.t, "cmd/cofferdam-keyproxy")
 		},
 		"LiteLLM": func(w *world, s *spy) { w.useLiteLLM(s.Driver, testkit.NewPyIndex(w.t)) },
 	} {

@@ -90,7 +90,7 @@ func TestOpenPullRequestIsSkippedWithoutASandbox(t *testing.T) {
 	})
 }
 
-func TestClosedPullRequestStaysDeclinedUntilAHigherVersion(t *testing.T) {
+func TestSlowClosedPullRequestStaysDeclinedUntilAHigherVersion(t *testing.T) {
 	inBothModes(t, func(t *testing.T, w *world) {
 		w.fix("1.0.2", fixed)
 		w.repo.EditPull(1, func(p *githubtest.Pull) { p.Closed = true })
@@ -156,7 +156,7 @@ func TestMergedPullRequestIsNoRefusal(t *testing.T) {
 	testkit.Equal(t, w.fix("1.0.1", fixed).PRNumber, 2)
 }
 
-func TestOlderPullRequestIsSuperseded(t *testing.T) {
+func TestSlowOlderPullRequestIsSuperseded(t *testing.T) {
 	inBothModes(t, func(t *testing.T, w *world) {
 		w.opts.MaxOpen = 1
 		w.fix("1.0.1", fixed)
@@ -183,7 +183,7 @@ func TestOlderPullRequestIsSuperseded(t *testing.T) {
 	})
 }
 
-func TestConflictingPullRequestIsMadeAgain(t *testing.T) {
+func TestSlowConflictingPullRequestIsMadeAgain(t *testing.T) {
 	inBothModes(t, func(t *testing.T, w *world) {
 		w.SlowMerges = true
 		w.fix("1.0.2", fixed)
@@ -237,7 +237,7 @@ func TestCapTakesTheMostSevereFirst(t *testing.T) {
 	testkit.Equal(t, w.run(req)[1].Status, fixed)
 }
 
-func TestLabelsDraftAdvisoriesAndAnotherBase(t *testing.T) {
+func TestSlowLabelsDraftAdvisoriesAndAnotherBase(t *testing.T) {
 	inBothModes(t, func(t *testing.T, w *world) {
 		w.fix("1.0.1", fixed)
 		w.git.Git("branch", "release/1", "trunk")

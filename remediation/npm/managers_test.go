@@ -119,7 +119,7 @@ func TestSlowConformance(t *testing.T) {
 	}
 }
 
-func TestWorkspacesAliasesAndTheNextMajor(t *testing.T) {
+func TestSlowWorkspacesAliasesAndTheNextMajor(t *testing.T) {
 	onEachManager(t, func(m *managed) {
 		m.NPMRegistry.Publish("leaf@1.0.0", "leaf@2.0.0", "leaf@3.0.0", `@acme/mid@1.0.0 `+needs(`"leaf": "^2.0.0"`)+`, "bin": {"mid": "package.json"}`)
 		member := func(name, members string) string { return strings.Replace(manifest(members), "app", name, 1) }

@@ -3,7 +3,6 @@ package npm_test
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -217,9 +216,15 @@ var scenarios = map[string]scenario{
 }
 
 func TestLeastChange(t *testing.T) {
-	for _, name := range slices.Sorted(maps.Keys(everyFormat)) {
-		for _, version := range []int{1, 2, 3} {
-			t.Run(fmt.Sprintf("%s/v%d", name, version), func(t *testing.T) { everyFormat[name].run(t, version) })
+	for name, s := range everyFormat {
+		t.Run(name, func(t *testing.T) { s.run(t, 3) })
+	}
+}
+
+func TestSlowLeastChange(t *testing.T) {
+	for name, s := range everyFormat {
+		for _, version := range []int{1, 2} {
+			t.Run(fmt.Sprintf("%s/v%d", name, version), func(t *testing.T) { s.run(t, version) })
 		}
 	}
 	for name, s := range scenarios {
@@ -227,7 +232,7 @@ func TestLeastChange(t *testing.T) {
 	}
 }
 
-func TestWorkspacesShareTheRootLockfile(t *testing.T) {
+func TestSlowWorkspacesShareTheRootLockfile(t *testing.T) {
 	for _, version := range []string{"2", "3"} {
 		t.Run(version, func(t *testing.T) {
 			w := newWorld(t, "leaf@1.0.0")

@@ -134,7 +134,9 @@ func (u *upgrade) install(ctx context.Context, p *project, pins *pinning) error 
 	if !u.before.IsZero() {
 		command = append(command, "--before="+u.before.UTC().Format(time.RFC3339))
 	}
-	args := slices.Concat([]string{"sh", "-ec", `"$@" >&2; cat "$0"`, path.Base(p.lockfile)}, u.npm, command, []string{
+	// npm would keep its compiled code in /tmp, which need not outlast the command.
+	const script = `NODE_COMPILE_CACHE="$HOME/.cache/node" "$@" >&2; cat "$0"`
+	args := slices.Concat([]string{"sh", "-ec", script, path.Base(p.lockfile)}, u.npm, command, []string{
 		"--package-lock-only", "--ignore-scripts", "--prefix=.", "--lockfile-version=" + strconv.FormatInt(max(2, p.format), 10),
 		"--legacy-peer-deps=" + strconv.FormatBool(p.ignoresPeers), "--fetch-retry-mintimeout=500", "--fetch-retry-maxtimeout=5000",
 		"--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error", "--logs-max=0",

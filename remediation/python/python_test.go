@@ -80,8 +80,11 @@ func (w *world) Driver() ecosystem.Driver {
 	return python.New(&python.Options{Indexes: []string{w.URL}})
 }
 
-func TestConformance(t *testing.T) {
-	for form := range strings.FieldsSeq("plain hashes uv poetry") {
+func TestConformance(t *testing.T)     { conform(t, "hashes") }
+func TestSlowConformance(t *testing.T) { conform(t, "plain", "uv", "poetry") }
+
+func conform(t *testing.T, forms ...string) {
+	for _, form := range forms {
 		t.Run(form, func(t *testing.T) {
 			ecosystemtest.Run(t, ecosystemtest.Suite{NoOverrides: true, ReadsOnly: form == "poetry", New: func(t *testing.T) ecosystemtest.World { return newWorld(t, form) }})
 		})

@@ -171,7 +171,7 @@ func TestAFailedFirstOpenIsTriedAgain(t *testing.T) {
 	driver := newDriver(t, testkit.NewImage(t), container.Options{Init: program})
 	_, err := run(t.Context(), driver, shell("true"))
 	testkit.ErrorSays(t, err, "no such file")
-	testkit.Must(t, os.Rename(testkit.BuildStatic(t, "cmd/cofferdam-init"), program))
+	testkit.Must(t, os.Rename(testkit.Build(t, "cmd/cofferdam-init"), program))
 	_, err = run(t.Context(), driver, shell("true"))
 	testkit.Must(t, err)
 }

@@ -54,7 +54,7 @@ type Server struct {
 func New(t testing.TB, internet ...string) *Server {
 	t.Helper()
 	testkit.Need(t, "bwrap", "socat", "git", "curl")
-	s := &Server{t: t, envd: testkit.BuildStatic(t, "internal/testkit/e2btest/envd"), Templates: map[string]string{"base": ""}, builds: map[string]*build{}, files: map[string][]byte{}}
+	s := &Server{t: t, envd: testkit.Build(t, "internal/testkit/e2btest/envd"), Templates: map[string]string{"base": ""}, builds: map[string]*build{}, files: map[string][]byte{}}
 	s.routes = s.controlPlane()
 	server := httptest.NewServer(s)
 	s.URL = server.URL
