@@ -321,6 +321,8 @@ func (n Node) typed(kind reflect.Kind, rules reflect.StructTag) any {
 		n.Fail("%s must be text", n.name)
 	case kind == reflect.String && !isText:
 		n.Fail("%s must be text; put %.40s in quotes", n.name, n.value.Value)
+	case kind == reflect.String && slices.Contains(choices, strings.ToLower(text)):
+		return strings.ToLower(text)
 	case kind == reflect.String && len(choices) > 0 && !slices.Contains(choices, text):
 		n.Fail("%s is %.40q, and must be one of %s", n.name, text, strings.Join(choices, ", "))
 	case kind == reflect.String:
