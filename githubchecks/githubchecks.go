@@ -94,7 +94,7 @@ func (c *Checker) Poll(ctx context.Context, pr PullRequest) (Verdict, error) {
 			return Verdict{}, err
 		}
 	}
-	verdict.HeadSHA = commit
+	verdict.Commit = commit
 	return verdict, nil
 }
 

@@ -45,9 +45,9 @@ type Check struct {
 
 // Verdict is the state of one commit of a pull request, and the checks behind it.
 type Verdict struct {
-	State   State   `json:"state"`
-	HeadSHA string  `json:"head_sha"`
-	Checks  []Check `json:"checks"`
+	State  State   `json:"state"`
+	Commit string  `json:"head_sha"`
+	Checks []Check `json:"checks"`
 }
 
 // In returns the checks that are in a state.

@@ -68,7 +68,7 @@ func (w *Watch) Observe(now time.Time, verdict Verdict, pollErr error) (outcome 
 			return end(StatusError, pollErr.Error())
 		}
 	} else {
-		if verdict.State != w.Last.State || verdict.HeadSHA != w.Last.HeadSHA || !slices.Equal(verdict.Checks, w.Last.Checks) {
+		if verdict.State != w.Last.State || verdict.Commit != w.Last.Commit || !slices.Equal(verdict.Checks, w.Last.Checks) {
 			w.Since = now
 		}
 		w.Last, w.Errors = verdict, 0

@@ -29,7 +29,7 @@ type Request struct {
 	Base string
 	// DryRun changes nothing anywhere, and puts the diff in each result.
 	DryRun bool
-	// Bundle makes one commit, and one pull request, of all the fixes of a repository. It calls no agent, and excludes Hold.
+	// Bundle makes one commit, and one pull request, of all the fixes of a repository, as --group does. It calls no agent, and excludes Hold.
 	Bundle bool
 	// Watch follows the CI of each open pull request to its end, and has the agent, if there is one, repair it.
 	Watch bool
@@ -176,13 +176,13 @@ func baseBranches(groups ...findings.Group) (branches []string) {
 var ErrNoAlerts = errors.New("only an owner/name repository has alerts of its own")
 
 // Alerts returns a repository's open alerts, as [forge.Alerter] does.
-func (f *Fixer) Alerts(ctx context.Context, location string) ([]findings.Finding, error) {
-	repo, err := f.locate(location)
+func (f *Fixer) Alerts(ctx context.Context, repo string) ([]findings.Finding, error) {
+	found, err := f.locate(repo)
 	alerter, ok := f.opts.Forge.(forge.Alerter)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNoAlerts, err)
-	} else if !ok || !repo.takesPullRequests() {
+	} else if !ok || !found.takesPullRequests() {
 		return nil, ErrNoAlerts
 	}
-	return alerter.Alerts(ctx, repo.slug)
+	return alerter.Alerts(ctx, found.slug)
 }

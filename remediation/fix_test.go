@@ -386,6 +386,17 @@ func TestALargeCheckoutHasOnlyWhatThePlanNeeds(t *testing.T) {
 	}
 }
 
+func TestABundleStacksOnANarrowCheckout(t *testing.T) {
+	t.Parallel()
+	w, assets := newWorld(t), testkit.Files{}
+	for i := range 1000 {
+		assets[fmt.Sprintf("assets/%d", i)] = ""
+	}
+	w.project.Commit(assets)
+	result := w.fix(remediation.Request{Repo: w.project.Dir, Findings: rows("a", "b"), Bundle: true}, remediation.Fixed, remediation.Fixed)
+	testkit.Equal(t, w.project.Changed(result.Branch), []string{"go.mod", "go.sum"})
+}
+
 // counting lists the files of its workspace.
 type counting struct {
 	ecosystem.Driver

@@ -18,7 +18,7 @@ import (
 	"github.com/cofferdam/cofferdam/remediation/findings"
 )
 
-var errNoForge = errors.New("an owner/name repository needs credentials for GitHub: a token, or an App")
+var errNoForge = errors.New("an owner/name repository needs credentials for GitHub: set REMEDIATION_GITHUB_TOKEN or, from Go, Options.Forge")
 
 // repository is a path, a URL or owner/name, understood.
 type repository struct {

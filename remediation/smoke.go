@@ -15,15 +15,15 @@ import (
 // Smoke proves that the sandboxes and the credentials work on owner/name. It
 // fetches, makes a change in a work sandbox, hands that over, pushes it to a
 // scratch branch and deletes the branch. It opens no pull request.
-func (f *Fixer) Smoke(ctx context.Context, location string) (err error) {
-	repo, err := f.locate(location)
-	if err == nil && !repo.takesPullRequests() {
+func (f *Fixer) Smoke(ctx context.Context, repo string) (err error) {
+	found, err := f.locate(repo)
+	if err == nil && !found.takesPullRequests() {
 		err = errors.New("the repository must be given as owner/name")
 	}
 	if err != nil {
 		return err
 	}
-	s, err := f.Fetch(ctx, location, nil)
+	s, err := f.Fetch(ctx, repo, nil)
 	if err != nil {
 		return err
 	}
@@ -32,7 +32,7 @@ func (f *Fixer) Smoke(ctx context.Context, location string) (err error) {
 		return err
 	}
 
-	log, name := f.opts.Logger.With("repo", repo.name), "cofferdam-smoke-"+strings.ToLower(rand.Text()[:10])
+	log, name := f.opts.Logger.With("repo", found.name), "cofferdam-smoke-"+strings.ToLower(rand.Text()[:10])
 	log.InfoContext(ctx, "making a change in a work sandbox")
 	var patch tree.Patch
 	err = s.inWorkSandbox(ctx, sandbox.Spec{}, func(box *sandbox.Sandbox) (err error) {

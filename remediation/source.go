@@ -55,16 +55,16 @@ type Source struct {
 
 // Fetch copies a repository, given as in [Request], into a trusted sandbox.
 // The caller must close the Source.
-func (f *Fixer) Fetch(ctx context.Context, location string, opts *FetchOptions) (*Source, error) {
+func (f *Fixer) Fetch(ctx context.Context, repo string, opts *FetchOptions) (*Source, error) {
 	opts = cmp.Or(opts, &FetchOptions{})
-	repo, err := f.locate(location)
+	found, err := f.locate(repo)
 	if err == nil && opts.BaseCommit != "" && !names.IsCommit(opts.BaseCommit) {
 		err = fmt.Errorf("%.100q is not a full commit ID", opts.BaseCommit)
 	}
 	if err != nil {
 		return nil, inStep(ctx, "fetch", err)
 	}
-	site, err := f.site(ctx, repo, opts.Base)
+	site, err := f.site(ctx, found, opts.Base)
 	if err != nil {
 		return nil, err
 	}

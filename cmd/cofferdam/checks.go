@@ -52,7 +52,7 @@ needs_approval, no_checks, merged or closed. The exit status is 0 for any verdic
 
 func describeOutcome(o githubchecks.Outcome) string {
 	var out strings.Builder
-	fmt.Fprintf(&out, "%s at %.12s\n", o.State, o.HeadSHA)
+	fmt.Fprintf(&out, "%s at %.12s\n", o.State, o.Commit)
 	for _, check := range o.Checks {
 		name := strings.Join(strings.Fields(check.Name), " ")
 		if check.Workflow != "" && check.Workflow != check.Name {

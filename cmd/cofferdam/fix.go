@@ -16,6 +16,8 @@ import (
 	"github.com/cofferdam/cofferdam/remediation/findings"
 )
 
+var agentModes = []string{"auto", "always", "never"}
+
 func fixCommand() *cobra.Command {
 	var req remediation.Request
 	var file, org, agentMode string
@@ -43,14 +45,19 @@ patch for the real run.`,
   REMEDIATION_GITHUB_TOKEN=… cofferdam fix acme/api --watch
   REMEDIATION_GITHUB_TOKEN=… cofferdam fix --org acme
   ANTHROPIC_API_KEY=… REMEDIATION_CHECK_COMMAND='go test ./...' cofferdam fix . --findings findings.json --agent`,
-		Args: cobra.MaximumNArgs(1),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if at := slices.IndexFunc(args, func(arg string) bool { return slices.Contains(agentModes, arg) }); at >= 0 && cmd.Flags().Changed("agent") {
+				return errors.New("--agent takes its mode after an equals sign, as in --agent=" + args[at])
+			}
+			return cobra.MaximumNArgs(1)(cmd, args)
+		},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			switch req.Repo = cmp.Or(args...); {
 			case slices.Contains(args, ""):
 				return errors.New("REPO is empty")
 			case org != "" && (req.Repo+file != "" || !names.IsOwner(org)):
 				return errors.New("--org takes the name of an organisation, and no REPO or --findings")
-			case !slices.Contains([]string{"", "auto", "always", "never"}, agentMode):
+			case agentMode != "" && !slices.Contains(agentModes, agentMode):
 				return errors.New("--agent takes auto, always or never, as in --agent=always")
 			case req.Repo+file+org == "":
 				return errors.New("say what to fix: a REPO, --findings FILE or --org NAME")

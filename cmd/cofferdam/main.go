@@ -25,19 +25,22 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	// The first signal tears the sandboxes down; a second ends the program at once.
 	context.AfterFunc(ctx, stop)
-	switch err := rootCommand().ExecuteContext(ctx); {
+	switch cmd, err := rootCommand().ExecuteContextC(ctx); {
 	case errors.Is(err, errFailed):
 		os.Exit(1)
 	case err != nil:
-		fmt.Fprintln(os.Stderr, "cofferdam:", plaintext.Clean(err.Error()))
+		fmt.Fprintln(os.Stderr, "cofferdam:", plaintext.Clean(namingFlags(cmd, err)))
 		os.Exit(2)
 	}
 }
 
 func rootCommand() *cobra.Command {
+	info, _ := debug.ReadBuildInfo()
+	version := fmt.Sprintf("%s (%s)", cmp.Or(info.Main.Version, "(devel)"), info.GoVersion)
 	root := &cobra.Command{
-		Use:   "cofferdam",
-		Short: "Turn findings of vulnerable dependencies into proved, least-change fixes",
+		Version: version,
+		Use:     "cofferdam",
+		Short:   "Turn findings of vulnerable dependencies into proved, least-change fixes",
 		Long: `Cofferdam turns findings of vulnerable dependencies into proved, least-change fixes.
 
 Exit status: 0 if nothing failed, 1 if something failed or is partial,
@@ -50,10 +53,23 @@ Exit status: 0 if nothing failed, 1 if something failed or is partial,
 	})
 	root.AddCommand(fixCommand(), findingsCommand(), checksCommand(), workflowCommand(), cartographyCommand(), reportCommand(), chatCommand(), proxyCommand(), smokeCommand(), doctorCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			info, _ := debug.ReadBuildInfo()
-			return show(cmd, fmt.Sprintf("cofferdam %s (%s)\n", cmp.Or(info.Main.Version, "(devel)"), info.GoVersion))
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return show(cmd, "cofferdam "+version+"\n") },
 	})
+	addUsage(root)
 	return root
+}
+
+// addUsage has each command beneath parent answer the wrong arguments with the right ones.
+func addUsage(parent *cobra.Command) {
+	for _, cmd := range parent.Commands() {
+		if check := cmd.Args; check != nil {
+			cmd.Args = func(cmd *cobra.Command, args []string) error {
+				if err := check(cmd, args); err != nil {
+					return fmt.Errorf("%w\nusage: %s; see --help", err, cmd.UseLine())
+				}
+				return nil
+			}
+		}
+		addUsage(cmd)
+	}
 }

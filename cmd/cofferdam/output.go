@@ -62,8 +62,8 @@ func describe(r remediation.Result, dryRun bool) string {
 	switch {
 	case r.Status == remediation.Unverified:
 		versions = "(agent)"
-	case r.Strategy != "":
-		versions += fmt.Sprintf(" -> %s (%s)", cmp.Or(strings.Join(r.VersionsAfter, ", "), "removed"), r.Strategy)
+	case r.Strategy != "" || r.Status == remediation.Fixed:
+		versions += fmt.Sprintf(" -> %s (%s)", cmp.Or(strings.Join(r.VersionsAfter, ", "), "removed"), cmp.Or(r.Strategy, "with another fix"))
 	case r.Status == remediation.NotAffected && versions == "":
 		versions = "is not installed"
 	}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cofferdam/cofferdam/internal/plaintext"
@@ -17,9 +18,15 @@ type progress struct {
 	out   *log.Logger
 	start time.Time
 	attrs []slog.Attr
+	// lines counts the records, so that a reminder knows when it is out of date.
+	lines *atomic.Int64
 }
 
-func newProgress(w io.Writer) progress { return progress{out: log.New(w, "", 0), start: time.Now()} }
+const firstReminder, longestSilence = 15 * time.Second, 5 * time.Minute
+
+func newProgress(w io.Writer) progress {
+	return progress{out: log.New(w, "", 0), start: time.Now(), lines: new(atomic.Int64)}
+}
 
 func (progress) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
 
@@ -43,6 +50,21 @@ func (p progress) Handle(_ context.Context, record slog.Record) error {
 			news += ": " + attr.Value.String()
 		}
 	}
-	p.out.Printf("%5.1fs  %s", time.Since(p.start).Seconds(), plaintext.Clean(strings.TrimPrefix(subject+": "+news, ": ")))
+	p.print(strings.TrimPrefix(subject+": "+news, ": "))
+	p.remind(p.lines.Add(1), firstReminder)
 	return nil
+}
+
+func (p progress) print(text string) {
+	p.out.Printf("%5.1fs  %s", time.Since(p.start).Seconds(), plaintext.Clean(text))
+}
+
+// remind shows signs of life, ever more rarely, for as long as line is the last.
+func (p progress) remind(line int64, after time.Duration) {
+	time.AfterFunc(after, func() {
+		if p.lines.Load() == line {
+			p.print("still at work; Ctrl-C stops this command")
+			p.remind(line, min(2*after, longestSilence))
+		}
+	})
 }

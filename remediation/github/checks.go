@@ -21,7 +21,7 @@ func (f *Forge) Watch(ctx context.Context, repo string, number int, commit strin
 		if repair == nil {
 			return githubchecks.Repair{}
 		}
-		return githubchecks.Repair(repair(ctx, failed.HeadSHA))
+		return githubchecks.Repair(repair(ctx, failed.Commit))
 	})
 	return string(outcome.Status), outcome.Detail
 }

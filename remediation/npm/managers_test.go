@@ -159,6 +159,17 @@ func TestSlowAnOverrideOrACatalogIsRaised(t *testing.T) {
 	})
 }
 
+func TestSlowATagStaysOnItsLockedVersion(t *testing.T) {
+	onEachManager(t, func(m *managed) {
+		m.NPMRegistry.Publish("leaf@1.0.0", "mid@1.0.0 "+needs(`"leaf": "^1.0.0"`), "other@1.0.0")
+		m.commit(files{"package.json": m.manifest(needs(`"mid": "^1.0.0", "other": "latest", "alias": "npm:other@latest"`))})
+		m.NPMRegistry.Publish("leaf@1.0.1", "other@2.0.0")
+		result := m.fix(remediation.Fixed, "< 1.0.1")
+		testkit.Equal(m.t, []any{result.Notes, m.repo.Changed(result.Branch)}, []any{[]string{}, []string{m.lockfile()}})
+		m.Check(m.repo.Clone(result.Branch).Dir)
+	})
+}
+
 func TestSlowForgeriesOfOtherLockfiles(t *testing.T) {
 	onEachManager(t, func(m *managed) {
 		m.NPMRegistry.Publish("leaf@1.0.0", "mid@1.0.0 "+needs(`"leaf": "^1.0.0"`))

@@ -215,7 +215,7 @@ func (p *project) learn(n *node, published releases) {
 
 // withPNPM pins each move for one run, and then has pnpm take the ranges back. It keeps a locked version that fits.
 func (u *upgrade) withPNPM(ctx context.Context, r *recipe) (lock string, err error) {
-	p, pins := r.original, map[string][]edit{}
+	p, pins := r.original, heldTags(r)
 	for _, m := range r.moves {
 		at := override{file: p.overridesAt.file, path: append(slices.Clone(p.overridesAt.path), m.dependent+">"+m.name)}
 		if m.override != nil {
@@ -233,7 +233,7 @@ func (u *upgrade) withPNPM(ctx context.Context, r *recipe) (lock string, err err
 		"install", "--lockfile-only", "--no-frozen-lockfile", "--ignore-scripts", "--registry="+u.index.fallback+"/", "--config.engine-strict=false", "--config.update-notifier=false",
 		"--config.fetch-retry-mintimeout=500", "--config.fetch-retry-maxtimeout=5000",
 	)}
-	for _, temporary := range []map[string][]edit{pins, nil} {
+	for _, temporary := range []map[string][]edit{pins, heldTags(r)} {
 		var data []byte
 		if err = u.prepare(ctx, p, temporary); err == nil {
 			err = u.w.Run(ctx, install)
@@ -245,5 +245,22 @@ func (u *upgrade) withPNPM(ctx context.Context, r *recipe) (lock string, err err
 			return "", err
 		}
 	}
-	return u.changed[p.lockfile], nil
+	return heldTag.ReplaceAllString(u.changed[p.lockfile], "$1"), nil
+}
+
+var heldTag = regexp.MustCompile(`\d[\w.-]*\+held-tag\.([\w.-]+)`)
+
+// heldTags asks for the locked version in place of each tag such as "latest", which pnpm would look up again.
+func heldTags(r *recipe) map[string][]edit {
+	edits := map[string][]edit{}
+	for _, n := range r.original.sorted() {
+		for _, e := range n.out {
+			_, tag := e.spec.split()
+			moves := slices.ContainsFunc(r.moves, func(m move) bool { return m.from == n && m.name == e.name })
+			if n.manifest != "" && e.override == nil && e.to != nil && e.to.fromRegistry() && e.spec.isTag() && !moves {
+				edits[n.manifest] = append(edits[n.manifest], edit{[]string{e.section, e.name}, quote(string(e.spec.with(e.to.version + "+held-tag." + tag)))})
+			}
+		}
+	}
+	return edits
 }

@@ -46,6 +46,12 @@ func (s spec) fromRegistry() bool {
 	return !notRegistry.MatchString(wanted)
 }
 
+func (s spec) isTag() bool {
+	_, wanted := s.split()
+	_, err := semver.NPM.ParseConstraint(wanted)
+	return err != nil && distTag.MatchString(wanted)
+}
+
 // matcher returns the test of whether s takes a version. As in npm, a tag takes any.
 func (s spec) matcher() func(version string) bool {
 	_, wanted := s.split()

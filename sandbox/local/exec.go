@@ -128,7 +128,12 @@ func run(cmd *exec.Cmd, options string, stdin io.Reader, abort context.CancelCau
 		go stream.Feed(input, stdin, abort)
 	}
 	n, _ := readyOut.Read(make([]byte, 1))
-	return n == 1, cmd.Wait()
+	err = cmd.Wait()
+	// bubblewrap leaves the namespace's first process an orphan. If the worker is a container's own first, it has inherited that.
+	for reaped := error(nil); reaped == nil || errors.Is(reaped, syscall.EINTR); {
+		_, reaped = syscall.Wait4(-cmd.Process.Pid, nil, 0, nil)
+	}
+	return n == 1, err
 }
 
 func closeAll(closers ...io.Closer) {

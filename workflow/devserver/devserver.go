@@ -102,12 +102,13 @@ func Start(ctx context.Context, opts Options) (*Server, error) {
 	}
 	// The server has a process group of its own, so that Ctrl-C stops the worker
 	// first. It follows the pipe instead, which closes however the caller ends.
-	const script = `exec 3<&0; "$@" & server=$!; { cat; kill $server; } <&3 >/dev/null 2>&1 & wait $server`
+	const script = `HOME=$(mktemp -d) || exit; export HOME
+exec 3<&0; "$@" & server=$!; { cat; kill $server; } <&3 >/dev/null 2>&1 & wait $server; rm -rf "$HOME"`
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), "sh", "-c", script, "sh", program, "server", "start-dev",
 		"--ip", at.IP.String(), "--port", strconv.Itoa(at.Port), "--namespace", namespace, "--db-filename", opts.Database,
 		"--headless="+strconv.FormatBool(!opts.UI), "--log-level", "never", "--dynamic-config-value", "frontend.enableServerVersionCheck=false")
 	complaint := &capped.Tail{Limit: 1000}
-	cmd.Env, cmd.Stderr, cmd.SysProcAttr = []string{"PATH=/usr/bin:/bin", "HOME=/nonexistent"}, complaint, &syscall.SysProcAttr{Setpgid: true}
+	cmd.Env, cmd.Stderr, cmd.SysProcAttr = []string{"PATH=/usr/bin:/bin"}, complaint, &syscall.SysProcAttr{Setpgid: true}
 	if s.lifeline, err = cmd.StdinPipe(); cmp.Or(l.Close(), err) == nil {
 		if err = os.MkdirAll(filepath.Dir(opts.Database), 0o700); err == nil {
 			err = cmd.Start()

@@ -101,10 +101,18 @@ func (r *Repo) Narrow(ctx context.Context, files tree.Tree, paths []string) (*Re
 	scratch := "refs/drafts/" + rand.Text()
 	stream := fmt.Appendf(nil, "commit %s\ncommitter draft <> 0 +0000\ndata 0\n", scratch)
 	for _, path := range paths {
-		stream = fmt.Appendf(stream, "M %s %s \"%s\"\n", files[path].Mode, files[path].ID, quote(path))
+		stream = append(stream, entry(path, files[path].Mode, files[path].ID, files[path].Data)...)
 	}
 	out, err := r.output(ctx, "checkout", append(stream, "done\n"...), `git fast-import --quiet --done; git rev-parse "$1"`, scratch)
 	return r.At(Commit{ID: strings.TrimSpace(string(out))}), err
+}
+
+// entry is how git fast-import is given a file: by its ID, if it has one.
+func entry(path string, mode tree.Mode, id string, data []byte) []byte {
+	if id != "" {
+		return fmt.Appendf(nil, "M %s %s \"%s\"\n", mode, id, quote(path))
+	}
+	return fmt.Appendf(nil, "M %s inline \"%s\"\ndata %d\n%s\n", mode, quote(path), len(data), data)
 }
 
 // quote escapes a path for git fast-import.
@@ -120,7 +128,7 @@ func (r *Repo) importStream(ref string, patch tree.Patch) io.Reader {
 	}
 	for _, path := range paths {
 		if file := patch[path]; file.Mode != tree.Deleted {
-			fmt.Fprintf(&stream, "M %s inline \"%s\"\ndata %d\n%s\n", file.Mode, quote(path), len(file.Data), file.Data)
+			stream.Write(entry(path, file.Mode, "", file.Data))
 		}
 	}
 	stream.WriteString("done\n")
