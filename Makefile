@@ -32,10 +32,10 @@ test:
 test-all: test
 	go test $(AT_ONCE) -timeout 40m -run '^TestSlow' ./...
 
-## race: run the tests of make test under the race detector, but for the packages that mostly wait on other programs
+## race: run the tests of make test under the race detector, but for the packages that mostly wait on other programs or parse large files
 race:
 	@sh internal/scripts/setup.sh $(FOR_TESTS) gcc
-	CGO_ENABLED=1 go test $(AT_ONCE) -race -skip '^TestSlow' -timeout 20m $$(go list ./... | grep -vE '/(npm|golang|python|agent|cmd/.*|examples/.*)$$')
+	CGO_ENABLED=1 go test $(AT_ONCE) -race -skip '^TestSlow' -timeout 20m $$(go list ./... | grep -vE '/(npm|golang|python|readonly|agent|github|findings|openapi|cmd/.*|examples/.*)$$')
 
 ## lint: type-check and lint all code, tests too, and check that workflows are deterministic
 lint:
