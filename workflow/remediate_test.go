@@ -53,7 +53,7 @@ func TestEachKindOfFix(t *testing.T) {
 	testkit.Equal(t, r.await(retry, workflow.CompletedWithErrors).fixes()[0], "broken failed")
 }
 
-func TestACutKeepsTheMostSevereAndStarvesNone(t *testing.T) {
+func TestSlowACutKeepsTheMostSevereAndStarvesNone(t *testing.T) {
 	r := newRig(t, one(pipeline("x", "", ""), "\n  - {name: digest, stages: [{activities: [{type: dependabot_alerts, output: alerts, parameters: {org: acme}}]}]}"))
 	r.opts.MaxRows = 3
 	r.alert("acme/a low-1 low", "acme/a open-1 critical", "acme/a open-2 critical", "acme/a pair high", "acme/a pair low", "acme/a broken high")

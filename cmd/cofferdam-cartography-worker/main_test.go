@@ -170,7 +170,7 @@ func TestSlowAModuleEndsWithItsWorkerAndAnotherTakesOver(t *testing.T) {
 	}
 }
 
-func TestAWorkerThatIsCutOffEndsItsModuleFirst(t *testing.T) {
+func TestSlowAWorkerThatIsCutOffEndsItsModuleFirst(t *testing.T) {
 	w := newWorld(t, `[ -e pid ] || { echo $$ >pid; exec sleep 600; }; if [ -e /proc/$(cat pid) ]; then echo overlapped; fi`)
 	relay, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	testkit.Must(t, err)

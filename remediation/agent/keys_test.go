@@ -104,7 +104,7 @@ func TestTheProxyKeepsTheKeyFromTheAgent(t *testing.T) {
 	}
 }
 
-func TestAKeyCommandMintsAKeyForEachRun(t *testing.T) {
+func TestSlowAKeyCommandMintsAKeyForEachRun(t *testing.T) {
 	w := newWorld(t, nil).with(bump)
 	w.opts.AlwaysAgent, w.agent.Key = true, sandbox.NewSecret("made-up-key-that-loses")
 	// None of these costs anything, so none is waited out.

@@ -17,7 +17,7 @@ func subjects(repo *testkit.Repo) []string {
 	return strings.Split(repo.Git("log", "--reverse", "--format=%s", "trunk.."+branch), "\n")
 }
 
-func TestRedCIIsRepaired(t *testing.T) {
+func TestSlowRedCIIsRepaired(t *testing.T) {
 	for name, fork := range map[string]bool{"direct": false, "fork": true} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, nil).with("grep -q v1.1.0 go.mod; " + rename + "; echo Renamed, @alice.")
@@ -140,7 +140,7 @@ func TestARepairNeverOverwritesAPushThatRacesIt(t *testing.T) {
 	testkit.Equal(t, subjects(w.git)[1:], []string{"Work"})
 }
 
-func TestARepairThatCouldNotBePushedIsKept(t *testing.T) {
+func TestSlowARepairThatCouldNotBePushedIsKept(t *testing.T) {
 	w := newWorld(t, nil).with(rename)
 	first := w.fix(remediation.Fixed)
 	w.buildInCI()
@@ -155,7 +155,7 @@ func TestARepairThatCouldNotBePushedIsKept(t *testing.T) {
 	w.paid(1)
 }
 
-func TestAnInterruptBeforeTheAgentCostsNoAttempt(t *testing.T) {
+func TestSlowAnInterruptBeforeTheAgentCostsNoAttempt(t *testing.T) {
 	w := newWorld(t, nil).with(rename)
 	req := remediation.RepairRequest{Repo: "acme/app", Group: w.group(), Number: 1, Commit: w.fix(remediation.Fixed).Commit}
 	w.buildInCI()
@@ -165,7 +165,7 @@ func TestAnInterruptBeforeTheAgentCostsNoAttempt(t *testing.T) {
 	w.watch(remediation.Skipped, "fixed")
 }
 
-func TestARepairThatWeakensTestsIsCalledOut(t *testing.T) {
+func TestSlowARepairThatWeakensTestsIsCalledOut(t *testing.T) {
 	const test = "package app\n\nimport \"testing\"\n\nfunc TestA(t *testing.T) {\n}\n\nfunc TestB(t *testing.T) {}\n"
 	w := newWorld(t, files{
 		"b_test.go": test, "c_test.go": test, "d_test.go": test, "web/x.spec.ts": "it('works', () => {})\n", "tests/test_y.py": "def test_y(): pass\n",

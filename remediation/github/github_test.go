@@ -332,7 +332,7 @@ func TestOrganisation(t *testing.T) {
 	testkit.ErrorSays(t, err, "acme/web is not on the allow-list")
 }
 
-func TestSmoke(t *testing.T) {
+func TestSlowSmoke(t *testing.T) {
 	inBothModes(t, func(t *testing.T, w *world) {
 		fixer, _ := w.fixer()
 		testkit.Must(t, fixer.Smoke(t.Context(), "acme/app"))

@@ -231,7 +231,7 @@ module.exports = {name: "spy", factory: () => ({})}`
 	})
 }
 
-func TestYarnsAddressesStayAsTheyWere(t *testing.T) {
+func TestSlowYarnsAddressesStayAsTheyWere(t *testing.T) {
 	t.Parallel()
 	m := newManaged(t, "yarn@1.22.22")
 	m.NPMRegistry.Publish("leaf@1.0.0", "other@1.0.0")

@@ -171,7 +171,7 @@ func TestAChildThatHoldsTheOutputDoesNotHoldTheEnd(t *testing.T) {
 	expectRanOnceAndEnded(t, box)
 }
 
-func TestAQuietStreamLivesAndASilentOneIsDead(t *testing.T) {
+func TestSlowAQuietStreamLivesAndASilentOneIsDead(t *testing.T) {
 	s := newServer(t)
 	driver := s.Driver(nil)
 	driver.SetKeepalive(time.Millisecond)
