@@ -269,7 +269,7 @@ func TestBranchNamedLikeThePrefixIsAFailure(t *testing.T) {
 func TestDefaultBranchOfTheFindings(t *testing.T) {
 	onBoth(t, func(w *world, req remediation.Request, origin *testkit.Repo) {
 		req.Findings[0].DefaultBranch = "release/1"
-		testkit.Contains(w.t, w.fix(req, remediation.Failed).Error, "fetch phase: ", "release/1")
+		testkit.Contains(w.t, w.fix(req, remediation.Failed).Error, "fetch phase: ", "refs/heads/release/1")
 		origin.Git("branch", "release/1", "trunk^")
 		testkit.Equal(w.t, w.fix(req, remediation.Fixed).BaseCommit, origin.Git("rev-parse", "trunk^"))
 	})

@@ -71,6 +71,10 @@ func (r race) run(b *testing.B) {
 	check := func() {
 		branches := repo.Branches()
 		testkit.Equal(b, len(branches), len(r.upgrades))
+		added := repo.Git(append([]string{"log", "--patch", "--format=", "^HEAD"}, branches...)...)
+		for _, upgrade := range r.upgrades {
+			testkit.Contains(b, added, strings.Fields(upgrade)[2])
+		}
 		repo.Git(append([]string{"branch", "-D"}, branches...)...)
 	}
 	for b.Loop() {

@@ -116,10 +116,14 @@ func (u *upgrade) module(ctx context.Context, m *manifest) error {
 // else has to move, as is usual, and spares the many questions that go get asks the proxy.
 func (u *upgrade) edit(ctx context.Context, m *manifest, start moduleFiles, wanted []module.Version) (tidied moduleFiles, isEnough bool, err error) {
 	f, err := modfile.Parse(m.name, start.mod, nil)
-	if err != nil || slices.ContainsFunc(wanted, func(mod module.Version) bool {
-		return m.requires[mod.Path] == "" || semver.Compare(mod.Version, m.requires[mod.Path]) <= 0 || f.AddRequire(mod.Path, mod.Version) != nil
-	}) {
+	if err != nil {
 		return start, false, nil //nolint:nilerr // go get says what is wrong
+	}
+	for _, mod := range wanted {
+		isRaise := m.requires[mod.Path] != "" && semver.Compare(mod.Version, m.requires[mod.Path]) > 0
+		if !isRaise || f.AddRequire(mod.Path, mod.Version) != nil {
+			return start, false, nil //nolint:nilerr // likewise
+		}
 	}
 	f.Cleanup()
 	start.mod = modfile.Format(f.Syntax)

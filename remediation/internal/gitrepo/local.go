@@ -30,7 +30,7 @@ type Local struct {
 func (o Local) fetch(ctx context.Context, r *Repo, revision string, patterns []string) error {
 	base, err := o.text(ctx, "rev-parse", "--verify", "--quiet", revision+"^{commit}")
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == 1 {
-		return fmt.Errorf("the repository has no commit at %s; name a branch that has one as the base", strings.TrimPrefix(revision, "refs/heads/"))
+		return fmt.Errorf("the repository has no commit at %s; name a branch that has one as the base", revision)
 	} else if err != nil {
 		return fmt.Errorf("finding the commit of %s: %w", revision, err)
 	}
